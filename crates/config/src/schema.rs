@@ -1,0 +1,150 @@
+//! The settings, checked and with their defaults filled in.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fanwire_jq::{AppProgram, SourceProgram};
+use fanwire_model::Template;
+
+use crate::Secret;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Holds the embedded store, when there is no `kafka`. Relative to the config file.
+    pub data_dir: PathBuf,
+    pub kafka: Option<Kafka>,
+    pub mongodb: Option<Server>,
+    pub redis: Option<Server>,
+    pub edge: Edge,
+    pub ingest: Ingest,
+    pub coordinator: Coordinator,
+    pub auth: Auth,
+    pub sources: BTreeMap<String, Source>,
+    pub apps: BTreeMap<String, App>,
+    /// `<prefix>.dead`.
+    pub dead_letters: Topic,
+}
+
+#[derive(Debug, Clone)]
+pub struct Kafka {
+    pub brokers: String,
+    /// Passed to librdkafka.
+    pub properties: BTreeMap<String, Secret>,
+    /// Starts the name of each topic and consumer group. Default `fanwire`.
+    pub topic_prefix: String,
+    /// Default true.
+    pub create_topics: bool,
+    /// Replicas of the topics that Fanwire creates. Default: three, or as many brokers as exist.
+    pub replication: Option<u16>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Server {
+    pub url: Secret,
+}
+
+#[derive(Debug, Clone)]
+pub struct Edge {
+    /// Default 127.0.0.1:8080.
+    pub listen: SocketAddr,
+    /// Default: one for each core.
+    pub shards: usize,
+    /// Default 25 s.
+    pub heartbeat: Duration,
+    /// `tail_size`: recent messages kept in memory for catch-up, over all apps. Default 64 MiB.
+    pub tail_bytes: u64,
+    /// `cache_size`: snapshots and history pages kept in memory. Default 256 MiB.
+    pub cache_bytes: u64,
+    /// How long a cached snapshot or history page lives. Default 30 s.
+    pub cache_ttl: Duration,
+    /// Default 1,000,000.
+    pub max_connections: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ingest {
+    /// Default 127.0.0.1:8081.
+    pub listen: SocketAddr,
+    /// Whether this replica archives. Default true.
+    pub archive: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Coordinator {
+    /// Default 127.0.0.1:8082.
+    pub listen: SocketAddr,
+}
+
+#[derive(Debug, Clone)]
+pub struct Auth {
+    pub jwt_secret: Option<Secret>,
+    pub publish_key: Option<Secret>,
+    pub admin_key: Option<Secret>,
+}
+
+/// A topic's full name, and how it is created if it is missing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Topic {
+    pub name: String,
+    /// False for an app's `topic = "…"`, which Fanwire never creates.
+    pub ours: bool,
+    /// Default 1.
+    pub partitions: u32,
+    /// Default 7 days.
+    pub retention: Duration,
+    /// `retention_size`, for each partition. Default: none on Kafka, 1 GiB in the embedded store.
+    pub retention_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub kind: SourceKind,
+    /// `payload`, `id` and `partition_by`.
+    pub program: SourceProgram,
+    /// `<prefix>.raw.<source>`.
+    pub journal: Topic,
+    /// How long the archive keeps raw messages. Default 30 days.
+    pub history: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub enum SourceKind {
+    Http,
+    RabbitMq(RabbitMq),
+}
+
+#[derive(Debug, Clone)]
+pub struct RabbitMq {
+    pub url: Secret,
+    pub queue: String,
+    /// Unacknowledged messages at most. Default 2,000.
+    pub prefetch: u16,
+}
+
+#[derive(Debug, Clone)]
+pub struct App {
+    /// `<prefix>.app.<app>`, unless `topic` names another.
+    pub topic: Topic,
+    /// Present when the app has a `source`.
+    pub formatter: Option<Formatter>,
+    pub public: bool,
+    pub subscribe: Vec<Template>,
+    pub publish: Vec<Template>,
+    /// Client publishes a second, for each user on each edge. Default 100.
+    pub publish_rate: u32,
+    /// A channel that has been silent for this long leaves the snapshot.
+    pub ttl: Option<Duration>,
+    /// How long the archive keeps the app's messages. Default 30 days.
+    pub history: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Formatter {
+    pub source: String,
+    /// `when`, `channel` and `format`.
+    pub program: AppProgram,
+    /// Whether a new app starts from the journal's beginning instead of from now.
+    pub backfill: bool,
+}

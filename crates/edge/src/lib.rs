@@ -1,0 +1,1 @@
+//! Fans app topics out over WebSocket.

@@ -1,0 +1,1 @@
+//! The binaries: fanwire, fanwire-ingest and fanwire-edge.

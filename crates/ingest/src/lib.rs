@@ -1,0 +1,1 @@
+//! Sources, formatters, the archiver and the publish API.

@@ -1,0 +1,1 @@
+//! The chaos checker and the benchmarks.

@@ -1,0 +1,1 @@
+//! The log, on Kafka or SQLite, and the reader that drops duplicates.

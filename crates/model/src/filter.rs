@@ -1,0 +1,253 @@
+//! Subscription filters: comparisons on payload fields, cheap enough to take from strangers.
+
+use std::cell::OnceCell;
+use std::cmp::Ordering;
+
+use serde::Deserialize;
+use serde_json::{Map, Number, Value};
+
+/// Comparisons and `and`/`or` groups in one filter. Bounds what it costs for each message.
+const MAX_TERMS: usize = 64;
+/// Values in all the `in` lists of one filter.
+const MAX_VALUES: usize = 1024;
+const MAX_BYTES: usize = 32 * 1024;
+
+/// For example `{"and":[{"field":"VP.lat","gte":60.1,"lt":60.2},{"field":"VP.desi","in":["57"]}]}`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Filter(Term);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Term {
+    And(Vec<Term>),
+    Or(Vec<Term>),
+    Field { path: Vec<String>, tests: Vec<Test> },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Test {
+    OneOf(Vec<Value>),
+    Bound { side: Ordering, inclusive: bool, limit: Value },
+}
+
+/// A payload that is parsed when the first filter looks at it, and only then.
+pub struct Fields<'a> {
+    payload: &'a [u8],
+    parsed: OnceCell<Option<Value>>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(payload: &'a [u8]) -> Self {
+        Self { payload, parsed: OnceCell::new() }
+    }
+
+    fn get(&self, path: &[String]) -> Option<&Value> {
+        let root =
+            self.parsed.get_or_init(|| serde_json::from_slice(self.payload).ok()).as_ref()?;
+        path.iter().try_fold(root, |value, key| match value {
+            Value::Array(items) => items.get(key.parse::<usize>().ok()?),
+            _ => value.get(key),
+        })
+    }
+}
+
+impl Filter {
+    /// A missing field, or a payload that is not JSON, fails every comparison.
+    pub fn accepts(&self, fields: &Fields<'_>) -> bool {
+        self.0.accepts(fields)
+    }
+}
+
+impl Term {
+    fn accepts(&self, fields: &Fields<'_>) -> bool {
+        match self {
+            Self::And(terms) => terms.iter().all(|term| term.accepts(fields)),
+            Self::Or(terms) => terms.iter().any(|term| term.accepts(fields)),
+            Self::Field { path, tests } => {
+                fields.get(path).is_some_and(|value| tests.iter().all(|test| test.accepts(value)))
+            }
+        }
+    }
+}
+
+impl Test {
+    fn accepts(&self, value: &Value) -> bool {
+        match self {
+            Self::OneOf(options) => options
+                .iter()
+                .any(|option| option == value || compare(value, option) == Some(Ordering::Equal)),
+            Self::Bound { side, inclusive, limit } => compare(value, limit)
+                .is_some_and(|order| order == *side || (*inclusive && order == Ordering::Equal)),
+        }
+    }
+}
+
+fn compare(left: &Value, right: &Value) -> Option<Ordering> {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => compare_numbers(left, right),
+        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+        _ => None,
+    }
+}
+
+/// Integers compare exactly, so that two 64-bit ids never round to the same float.
+fn compare_numbers(left: &Number, right: &Number) -> Option<Ordering> {
+    match (left.as_i128(), right.as_i128()) {
+        (Some(left), Some(right)) => Some(left.cmp(&right)),
+        _ => left.as_f64()?.partial_cmp(&right.as_f64()?),
+    }
+}
+
+impl TryFrom<Value> for Filter {
+    type Error = String;
+
+    fn try_from(json: Value) -> Result<Self, String> {
+        if json.to_string().len() > MAX_BYTES {
+            return Err(format!("a filter may be at most {MAX_BYTES} bytes"));
+        }
+        Parser::default().term(json).map(Self)
+    }
+}
+
+#[derive(Default)]
+struct Parser {
+    terms: usize,
+    values: usize,
+}
+
+impl Parser {
+    fn term(&mut self, json: Value) -> Result<Term, String> {
+        const SHAPE: &str = "a filter is an object with `field`, or with only `and` or `or`";
+        self.terms += 1;
+        if self.terms > MAX_TERMS {
+            return Err(format!("a filter may have at most {MAX_TERMS} terms"));
+        }
+        let Value::Object(mut members) = json else { return Err(SHAPE.into()) };
+        if let Some(field) = members.remove("field") {
+            return Ok(Term::Field { path: path(field)?, tests: self.tests(members)? });
+        }
+        let mut members = members.into_iter();
+        match (members.next(), members.next()) {
+            (Some((key, terms)), None) if key == "and" => self.group(terms).map(Term::And),
+            (Some((key, terms)), None) if key == "or" => self.group(terms).map(Term::Or),
+            _ => Err(SHAPE.into()),
+        }
+    }
+
+    fn group(&mut self, json: Value) -> Result<Vec<Term>, String> {
+        let Value::Array(terms) = json else { return Err("`and` and `or` take a list".into()) };
+        terms.into_iter().map(|term| self.term(term)).collect()
+    }
+
+    fn tests(&mut self, mut members: Map<String, Value>) -> Result<Vec<Test>, String> {
+        if members.is_empty() {
+            return Err("`field` needs one of eq, in, gt, gte, lt and lte".into());
+        }
+        // Filters that differ only in key order are equal, and share one evaluation.
+        members.sort_keys();
+        members.into_iter().map(|(operator, operand)| self.test(&operator, operand)).collect()
+    }
+
+    fn test(&mut self, operator: &str, operand: Value) -> Result<Test, String> {
+        let bound = |side: Ordering, inclusive: bool, limit: Value| match limit {
+            Value::Number(_) | Value::String(_) => Ok(Test::Bound { side, inclusive, limit }),
+            _ => Err(format!("`{operator}` takes a number or a string")),
+        };
+        match (operator, operand) {
+            ("eq", value) => self.one_of(vec![value]),
+            ("in", Value::Array(values)) => self.one_of(values),
+            ("in", _) => Err("`in` takes a list".into()),
+            ("gt", limit) => bound(Ordering::Greater, false, limit),
+            ("gte", limit) => bound(Ordering::Greater, true, limit),
+            ("lt", limit) => bound(Ordering::Less, false, limit),
+            ("lte", limit) => bound(Ordering::Less, true, limit),
+            _ => Err(format!("unknown comparison `{operator}`: use eq, in, gt, gte, lt or lte")),
+        }
+    }
+
+    fn one_of(&mut self, values: Vec<Value>) -> Result<Test, String> {
+        self.values += values.len();
+        if self.values > MAX_VALUES {
+            return Err(format!("a filter may list at most {MAX_VALUES} values"));
+        }
+        if values.iter().any(|value| value.is_array() || value.is_object()) {
+            return Err("`eq` and `in` take numbers, strings, booleans or null".into());
+        }
+        Ok(Test::OneOf(values))
+    }
+}
+
+/// A dotted string, or a list of keys for those that hold a dot themselves.
+fn path(field: Value) -> Result<Vec<String>, String> {
+    const SHAPE: &str = "`field` is a dotted path such as \"VP.lat\", or a list of keys";
+    match field {
+        Value::String(dotted) if dotted.split('.').all(|key| !key.is_empty()) => {
+            Ok(dotted.split('.').map(str::to_owned).collect())
+        }
+        keys => serde_json::from_value(keys).map_err(|_| SHAPE.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn accepts(filter: Value, payload: &str) -> bool {
+        Filter::try_from(filter).unwrap().accepts(&Fields::of(payload.as_bytes()))
+    }
+
+    #[test]
+    fn ranges_respect_their_ends() {
+        let viewport = json!({"field": "VP.lat", "gte": 60, "lt": 60.2});
+        assert!(accepts(viewport.clone(), r#"{"VP":{"lat":60.00}}"#));
+        assert!(!accepts(viewport.clone(), r#"{"VP":{"lat":60.2}}"#));
+        assert!(!accepts(viewport.clone(), r#"{"VP":{"lat":null}}"#));
+        assert!(!accepts(viewport.clone(), r#"{"VP":{"lat":"60.1"}}"#));
+        assert!(!accepts(viewport, "not json"));
+    }
+
+    #[test]
+    fn equality_is_by_value() {
+        assert!(accepts(json!({"field": "n", "eq": 0}), r#"{"n":-0.00}"#));
+        assert!(accepts(json!({"field": ["a.b", "1"], "in": [null, "x"]}), r#"{"a.b":[1,null]}"#));
+        assert!(!accepts(json!({"field": "n", "eq": null}), "{}"));
+        assert!(!accepts(
+            json!({"field": "id", "eq": 9007199254740993u64}),
+            r#"{"id":9007199254740992}"#
+        ));
+    }
+
+    #[test]
+    fn groups_nest() {
+        let filter = json!({"or": [
+            {"field": "a", "eq": 1},
+            {"and": [{"field": "b", "gt": 1}, {"field": "c", "lte": "m"}]},
+        ]});
+        assert!(accepts(filter.clone(), r#"{"a":1}"#));
+        assert!(accepts(filter.clone(), r#"{"b":2,"c":"m"}"#));
+        assert!(!accepts(filter, r#"{"b":2,"c":"n"}"#));
+    }
+
+    #[test]
+    fn key_order_does_not_make_filters_differ() {
+        let parse = |text| serde_json::from_str::<Filter>(text).unwrap();
+        assert_eq!(
+            parse(r#"{"field":"a","gt":1,"lt":2}"#),
+            parse(r#"{"lt":2,"gt":1,"field":"a"}"#)
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        let refusal = |filter| Filter::try_from(filter).unwrap_err();
+        assert!(refusal(json!(".a > 1")).contains("is an object"));
+        assert!(refusal(json!({"field": "a", "ge": 1})).contains("unknown comparison `ge`"));
+        assert!(refusal(json!({"field": ".a", "eq": 1})).contains("dotted path"));
+        assert!(refusal(json!({"field": "a", "in": vec![1; 1025]})).contains("1024 values"));
+        assert!(
+            refusal(json!({"or": vec![json!({"field": "a", "eq": 1}); 64]})).contains("64 terms")
+        );
+    }
+}

@@ -1,0 +1,22 @@
+//! Names, patterns, cursors, grants and wire types, free of I/O.
+
+pub mod channel;
+mod cursor;
+mod filter;
+mod grant;
+pub mod limits;
+mod message;
+mod pattern;
+mod topic;
+pub mod wire;
+
+#[cfg(test)]
+mod properties;
+
+pub use channel::NameError;
+pub use cursor::{Cursor, Epoch, Offset, Partition, Placement, Positions};
+pub use filter::{Fields, Filter};
+pub use grant::{Claims, Template};
+pub use message::{Message, PayloadKind};
+pub use pattern::{Address, Pattern, Segment};
+pub use topic::TopicSpec;

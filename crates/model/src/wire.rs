@@ -1,0 +1,319 @@
+//! The WebSocket protocol: what clients ask, and what the edge says besides messages.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Cursor, Filter, Placement};
+
+/// The longest `ref`, as JSON. It is held until its request is answered.
+const MAX_REF_BYTES: usize = 256;
+
+/// Names a subscription. Equal subscriptions share one, so that their frames are the same bytes.
+pub type SubId = u32;
+
+/// Any JSON value that a client puts on a request. It is only echoed.
+pub type Ref = Option<Box<RawValue>>;
+
+#[derive(Debug)]
+pub enum Request {
+    Hello(Hello),
+    Subscribe(Box<Subscribe>),
+    Unsubscribe(Unsubscribe),
+    Credit(Credit),
+    Publish(Publish),
+    Pong,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Hello {
+    pub token: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subscribe {
+    // Listed so that a misspelt option can be refused: a `cursor` ignored is messages lost.
+    #[serde(rename = "op")]
+    _op: serde::de::IgnoredAny,
+    #[serde(rename = "ref")]
+    _ref: Option<serde::de::IgnoredAny>,
+    pub to: String,
+    pub cursor: Option<Cursor>,
+    pub snapshot: Option<bool>,
+    pub last: Option<usize>,
+    pub mode: Option<Mode>,
+    pub filter: Option<Filter>,
+    pub credit: Option<u64>,
+    pub max_lag: Option<u64>,
+}
+
+/// What a subscriber that falls behind is given.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Every message.
+    #[default]
+    All,
+    /// Each channel's newest message.
+    Latest,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Unsubscribe {
+    pub sub: SubId,
+}
+
+/// Allows `n` more messages on a subscription that was opened with `credit`.
+#[derive(Debug, Deserialize)]
+pub struct Credit {
+    pub sub: SubId,
+    pub n: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Publish {
+    pub to: String,
+    pub id: Option<String>,
+    #[serde(default, deserialize_with = "even_null")]
+    data: Option<Box<RawValue>>,
+    text: Option<String>,
+    b64: Option<String>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(json).map(Some)
+}
+
+impl Publish {
+    /// Takes the payload out, `data` exactly as the client wrote it.
+    pub fn take_payload(&mut self) -> Result<Bytes, Refusal> {
+        match (self.data.take(), self.text.take(), self.b64.take()) {
+            (Some(data), None, None) => Ok(String::from(Box::<str>::from(data)).into()),
+            (None, Some(text), None) => Ok(text.into()),
+            (None, None, Some(b64)) => STANDARD
+                .decode(b64)
+                .map(Bytes::from)
+                .map_err(|error| ErrorCode::BadRequest.because(format!("`b64`: {error}"))),
+            _ => Err(ErrorCode::BadRequest.because("give exactly one of `data`, `text` and `b64`")),
+        }
+    }
+}
+
+impl Request {
+    /// Returns the `ref` apart from the request, so that even a refusal can echo it.
+    pub fn parse(text: &str) -> (Ref, Result<Self, Refusal>) {
+        #[derive(Deserialize)]
+        struct Head<'a> {
+            #[serde(borrow)]
+            op: Option<std::borrow::Cow<'a, str>>,
+            #[serde(rename = "ref")]
+            reference: Ref,
+        }
+        fn body<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Refusal> {
+            serde_json::from_str(text).map_err(|error| ErrorCode::BadRequest.because(error))
+        }
+        let refuse = |why: String| Err(ErrorCode::BadRequest.because(why));
+
+        if !text.trim_start().starts_with('{') {
+            return (None, refuse("a request is one JSON object".into()));
+        }
+        let Head { op, reference } = match body(text) {
+            Ok(head) => head,
+            Err(refusal) => return (None, Err(refusal)),
+        };
+        if reference.as_ref().is_some_and(|json| json.get().len() > MAX_REF_BYTES) {
+            return (None, refuse(format!("`ref` may be at most {MAX_REF_BYTES} bytes")));
+        }
+        let request = match op.as_deref() {
+            Some("hello") => body(text).map(Self::Hello),
+            Some("subscribe") => body(text).map(Self::Subscribe),
+            Some("unsubscribe") => body(text).map(Self::Unsubscribe),
+            Some("credit") => body(text).map(Self::Credit),
+            Some("publish") => body(text).map(Self::Publish),
+            Some("pong") => Ok(Self::Pong),
+            Some(other) => refuse(format!("unknown op `{other}`")),
+            None => refuse("a request needs an `op`".into()),
+        };
+        (reference, request)
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Reply<'a> {
+    Welcome {
+        #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+        reference: Ref,
+        heartbeat_ms: u64,
+    },
+    Subscribed {
+        #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+        reference: Ref,
+        sub: SubId,
+        /// Absent when a snapshot follows: a client cut off in its middle must ask for it again.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cursor: Option<&'a Cursor>,
+    },
+    /// The snapshot or backlog is over.
+    Live { sub: SubId, cursor: &'a Cursor },
+    /// Messages were missed. Delivery goes on from `cursor`.
+    Gap { sub: SubId, reason: GapReason, cursor: &'a Cursor },
+    /// A snapshot follows in place of a long backlog. The client drops its state and its cursor.
+    Reset { sub: SubId },
+    Ping {
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        cursors: BTreeMap<SubId, &'a Cursor>,
+    },
+    Ok {
+        #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+        reference: Ref,
+        #[serde(flatten)]
+        placement: Option<Placement>,
+    },
+    Error {
+        #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+        reference: Ref,
+        #[serde(flatten)]
+        refusal: Refusal,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GapReason {
+    /// The log no longer holds what the cursor points at.
+    Expired,
+    /// The topic was deleted and created again.
+    Recreated,
+    /// The cursor lies beyond the log's end.
+    Ahead,
+    /// The backlog passed the subscription's `max_lag`.
+    Lagged,
+    /// The app's formatter had to pass over part of its source's journal.
+    Skipped,
+}
+
+/// Why a request failed, as the client is told.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: String,
+    /// Whether the same request may succeed later.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    BadRequest,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    AlreadySubscribed,
+    TooLarge,
+    TooMany,
+    RateLimited,
+    Unavailable,
+}
+
+impl ErrorCode {
+    pub fn because(self, why: impl ToString) -> Refusal {
+        /// Messages quote what the client sent, which can be a megabyte.
+        const MAX_MESSAGE_BYTES: usize = 512;
+        let mut message = why.to_string();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        Refusal {
+            code: self,
+            message,
+            retry: matches!(self, Self::RateLimited | Self::Unavailable),
+        }
+    }
+}
+
+impl Refusal {
+    /// Marks as lasting a refusal whose code usually passes.
+    pub fn permanently(self) -> Self {
+        Self { retry: false, ..self }
+    }
+}
+
+/// Why the edge closes a socket. Codes 4000–4499 mean "reconnect and resume", and 4500–4999 mean
+/// "stop: the same would happen again". The standard 1002–1009 also mean stop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u16)]
+pub enum CloseCode {
+    Normal = 1000,
+    ProtocolError = 1002,
+    BinaryFrame = 1003,
+    InvalidUtf8 = 1007,
+    TooLarge = 1009,
+    ShuttingDown = 4000,
+    Silent = 4001,
+    TokenExpired = 4002,
+    HelloTimeout = 4003,
+    InvalidToken = 4500,
+}
+
+impl CloseCode {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Normal => "",
+            Self::ProtocolError => "malformed WebSocket frame",
+            Self::BinaryFrame => "requests are text frames",
+            Self::InvalidUtf8 => "a text frame must be UTF-8",
+            Self::TooLarge => "request too large",
+            Self::ShuttingDown => "the edge is shutting down",
+            Self::Silent => "no answer to pings",
+            Self::TokenExpired => "the token has expired",
+            Self::HelloTimeout => "no hello in time",
+            Self::InvalidToken => "invalid token",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> String {
+        let (reference, request) = Request::parse(text);
+        serde_json::to_string(&Reply::Error { reference, refusal: request.unwrap_err() }).unwrap()
+    }
+
+    #[test]
+    fn a_refusal_echoes_the_ref_and_names_the_cause() {
+        assert_eq!(
+            refusal(r#"{"op":"dance","ref":"a"}"#),
+            r#"{"op":"error","ref":"a","code":"bad_request","message":"unknown op `dance`"}"#
+        );
+        assert!(refusal(r#"{"op":"subscribe","to":"a:b","curser":{}}"#).contains("`curser`"));
+        assert!(refusal(r#"["hello",1]"#).contains("one JSON object"));
+    }
+
+    #[test]
+    fn a_deep_filter_is_refused_before_it_can_overflow_the_stack() {
+        let request = format!(
+            r#"{{"op":"subscribe","to":"a:b","filter":{}}}"#,
+            "[".repeat(9999) + &"]".repeat(9999)
+        );
+        assert!(refusal(&request).contains("recursion limit"));
+    }
+
+    #[test]
+    fn published_data_keeps_its_bytes() {
+        for data in ["null", r#"{"b": -0.00,"a":1}"#] {
+            let text = format!(r#"{{"op":"publish","to":"a:b","data":{data}}}"#);
+            let Ok(Request::Publish(mut publish)) = Request::parse(&text).1 else {
+                panic!("{text}")
+            };
+            assert_eq!(publish.take_payload().unwrap(), data);
+        }
+    }
+}

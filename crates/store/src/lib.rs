@@ -1,0 +1,1 @@
+//! The archive, on MongoDB or SQLite, and its caches.

@@ -1,0 +1,1 @@
+//! Real servers, Fanwire processes and clients for tests and measurements.
