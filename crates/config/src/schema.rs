@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire_jq::{AppProgram, SourceProgram};
-use fanwire_model::Template;
+use fanwire_model::{Template, TopicSpec};
 
 use crate::Secret;
+
+pub(crate) const DEFAULT_PREFIX: &str = "fanwire";
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -25,6 +27,23 @@ pub struct Config {
     pub apps: BTreeMap<String, App>,
     /// `<prefix>.dead`.
     pub dead_letters: Topic,
+}
+
+impl Config {
+    /// Starts the name of each topic and consumer group.
+    pub fn prefix(&self) -> &str {
+        self.kafka.as_ref().map_or(DEFAULT_PREFIX, |kafka| &kafka.topic_prefix)
+    }
+
+    pub fn topic_spec(&self, topic: &Topic) -> TopicSpec {
+        TopicSpec {
+            name: topic.name.clone(),
+            create: topic.ours && self.kafka.as_ref().is_none_or(|kafka| kafka.create_topics),
+            partitions: topic.partitions,
+            retention: topic.retention,
+            retention_bytes: topic.retention_bytes,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -90,7 +109,7 @@ pub struct Topic {
     pub name: String,
     /// False for an app's `topic = "…"`, which Fanwire never creates.
     pub ours: bool,
-    /// Default 1.
+    /// Default 1, or 8 for a source with `partition_by`.
     pub partitions: u32,
     /// Default 7 days.
     pub retention: Duration,

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone)]
 pub struct Secret(String);
 
 impl Secret {

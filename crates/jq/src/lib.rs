@@ -1,1 +1,20 @@
 //! The jq expressions of sources and apps, and the sandbox that runs them.
+//!
+//! jaq has no limit on time, memory or stack, and cannot be interrupted. So expressions run in a
+//! child process, a copy of the current executable, which a runaway message can take down alone.
+
+mod child;
+mod evaluate;
+mod expression;
+mod frame;
+mod json;
+mod program;
+mod sandbox;
+
+#[cfg(test)]
+mod tests;
+
+pub use child::serve_if_sandbox;
+pub use expression::{CompileError, check};
+pub use program::{AppProgram, Failure, Input, Keys, PayloadFormat, Routed, SourceProgram};
+pub use sandbox::Sandbox;

@@ -1,0 +1,210 @@
+//! Typed reading of parsed TOML, in which every value knows its key and its line.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use toml::de::{DeTable, DeValue};
+
+use crate::ConfigError;
+use crate::variables::{self, Environment, VariableError};
+
+pub(crate) type Result<T> = std::result::Result<T, ConfigError>;
+
+/// From the finest that Kafka can express to what no clock arithmetic can overflow on.
+const DURATIONS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(100 * 366 * 86_400);
+
+pub(crate) struct Document<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+    pub environment: Environment<'a>,
+    /// Keys that [`Field::deployment_text`] left out for want of a variable.
+    pub unset: RefCell<BTreeMap<String, ConfigError>>,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(&self) -> Result<DeValue<'a>> {
+        match DeTable::parse(self.text) {
+            Ok(table) => Ok(DeValue::Table(table.into_inner())),
+            Err(error) => {
+                Err(self.error_at(error.span().map_or(0, |span| span.start), error.message()))
+            }
+        }
+    }
+
+    fn error_at(&self, offset: usize, cause: impl Display) -> ConfigError {
+        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        ConfigError { path: self.path.into(), line: Some(line), cause: cause.to_string() }
+    }
+}
+
+/// A key and its value.
+#[derive(Clone)]
+pub(crate) struct Field<'a> {
+    document: &'a Document<'a>,
+    /// In full, as in `apps.fleet.channel`.
+    key: String,
+    offset: usize,
+    value: &'a DeValue<'a>,
+}
+
+impl<'a> Field<'a> {
+    pub fn root(document: &'a Document<'a>, value: &'a DeValue<'a>) -> Self {
+        Self { document, key: String::new(), offset: 0, value }
+    }
+
+    pub fn error(&self, cause: impl Display) -> ConfigError {
+        self.document.error_at(self.offset, format_args!("`{}`: {cause}", self.key))
+    }
+
+    fn expected(&self, what: &str) -> ConfigError {
+        self.error(format_args!("expected {what}, but its type is {}", self.value.type_str()))
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.is_table()
+    }
+
+    /// A table whose keys the user chooses.
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
+        let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
+        let mut entries = Vec::new();
+        for (name, value) in table {
+            let (offset, name): (_, &str) = (name.span().start, name.get_ref());
+            let key =
+                if self.key.is_empty() { name.into() } else { format!("{}.{name}", self.key) };
+            entries.push((name, Self { key, offset, value: value.get_ref(), ..*self }));
+        }
+        entries.sort_by_key(|(_, field)| field.offset);
+        Ok(entries)
+    }
+
+    /// A table that may hold only the `known` keys.
+    pub fn table(&self, known: &[&str]) -> Result<Table<'a>> {
+        let entries = self.entries()?;
+        if let Some((_, field)) = entries.iter().find(|(name, _)| !known.contains(name)) {
+            return Err(field.error(format_args!("unknown key; expected {}", known.join(", "))));
+        }
+        Ok(Table(entries.into_iter().collect()))
+    }
+
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
+        let items = self.value.as_array().ok_or_else(|| self.expected("an array"))?;
+        let field = |item: &'a toml::Spanned<DeValue<'a>>| Self {
+            offset: item.span().start,
+            value: item.get_ref(),
+            ..self.clone()
+        };
+        items.iter().map(|item| read(&field(item))).collect()
+    }
+
+    pub fn text(&self) -> Result<String> {
+        self.expand()?.map_err(|error| self.error(error))
+    }
+
+    /// An address, path or secret: text that some commands can do without. So an unset variable is
+    /// noted, to be raised by whoever needs the value.
+    pub fn deployment_text(&self) -> Result<Option<String>> {
+        match self.expand()? {
+            Ok(text) if text.trim().is_empty() => Err(self.error("it is empty")),
+            Ok(text) => Ok(Some(text)),
+            Err(unset @ VariableError::Unset(_)) => {
+                self.document.unset.borrow_mut().insert(self.key.clone(), self.error(unset));
+                Ok(None)
+            }
+            Err(malformed) => Err(self.error(malformed)),
+        }
+    }
+
+    fn expand(&self) -> Result<std::result::Result<String, VariableError>> {
+        let text = self.value.as_str().ok_or_else(|| self.expected("a string"))?;
+        Ok(variables::expand(text, self.document.environment))
+    }
+
+    /// A number or boolean, as text.
+    pub fn literal(&self) -> Option<String> {
+        match self.value {
+            DeValue::Integer(number) => Some(number.to_string()),
+            DeValue::Float(number) => Some(number.to_string()),
+            DeValue::Boolean(flag) => Some(flag.to_string()),
+            _ => None,
+        }
+    }
+
+    pub fn flag(&self) -> Result<bool> {
+        self.value.as_bool().ok_or_else(|| self.expected("true or false"))
+    }
+
+    pub fn integer<T>(&self, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: TryFrom<u64> + PartialOrd + Display,
+    {
+        let number = self.value.as_integer().ok_or_else(|| self.expected("an integer"))?;
+        u64::from_str_radix(number.as_str(), number.radix())
+            .ok()
+            .and_then(|number| T::try_from(number).ok())
+            .filter(|number| range.contains(number))
+            .ok_or_else(|| {
+                self.error(format_args!("{number} is outside {} to {}", range.start(), range.end()))
+            })
+    }
+
+    pub fn duration(&self) -> Result<Duration> {
+        const WANTED: &str = r#"a duration such as "500ms", "60s" or "7d""#;
+        if !self.value.is_str() {
+            return Err(self.expected(WANTED));
+        }
+        match humantime::parse_duration(&self.text()?) {
+            Ok(duration) if DURATIONS.contains(&duration) => Ok(duration),
+            Ok(_) => Err(self.error("it must be from 1ms to 100 years")),
+            Err(error) => Err(self.error(format_args!("expected {WANTED}: {error}"))),
+        }
+    }
+
+    pub fn size_bytes(&self) -> Result<u64> {
+        const WANTED: &str = r#"a size such as "64MiB" or "10GB""#;
+        const SIZES: RangeInclusive<u64> = 1..=i64::MAX as u64;
+        match self.value {
+            DeValue::Integer(_) => self.integer(SIZES),
+            DeValue::String(_) => match self.text()?.parse() {
+                Ok(ByteSize(bytes)) if SIZES.contains(&bytes) => Ok(bytes),
+                Ok(_) => Err(self.error("it must be at least 1 byte and under 8EiB")),
+                Err(_) => Err(self.error(format_args!("expected {WANTED}"))),
+            },
+            _ => Err(self.expected(WANTED)),
+        }
+    }
+}
+
+/// The fields of a table, all of them known. A table that was left out has none.
+#[derive(Default)]
+pub(crate) struct Table<'a>(BTreeMap<&'a str, Field<'a>>);
+
+impl<'a> Table<'a> {
+    pub fn field(&self, name: &str) -> Option<&Field<'a>> {
+        self.0.get(name)
+    }
+
+    pub fn get<T>(&self, name: &str, read: impl Fn(&Field<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.field(name).map(read).transpose()
+    }
+
+    pub fn table(&self, name: &str, known: &[&str]) -> Result<Self> {
+        Ok(self.get(name, |field| field.table(known))?.unwrap_or_default())
+    }
+
+    /// `owner` is the field that holds this table.
+    pub fn require(&self, name: &str, owner: &Field) -> Result<&Field<'a>> {
+        self.field(name).ok_or_else(|| owner.error(format_args!("`{name}` is missing")))
+    }
+
+    /// Refuses keys that would have no effect.
+    pub fn forbid(&self, names: &[&str], why: &str) -> Result<()> {
+        names.iter().find_map(|name| self.field(name)).map_or(Ok(()), |field| Err(field.error(why)))
+    }
+}

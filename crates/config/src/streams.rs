@@ -1,0 +1,206 @@
+//! Reads sources and apps, and the topics behind them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fanwire_jq::{AppProgram, PayloadFormat, SourceProgram};
+use fanwire_model::Template;
+
+use crate::document::{Field, Result, Table};
+use crate::schema::DEFAULT_PREFIX;
+use crate::{App, Formatter, Kafka, RabbitMq, Source, SourceKind, Topic, servers};
+
+const MAX_NAME_BYTES: usize = 64;
+const MAX_TOPIC_BYTES: usize = 249;
+const MAX_QUEUE_BYTES: usize = 255;
+const MAX_PARTITIONS: u32 = 1024;
+
+/// For a source with `partition_by`, which would be pointless on one partition.
+const DEFAULT_SPREAD_PARTITIONS: u32 = 8;
+const DEFAULT_RETENTION: Duration = Duration::from_hours(7 * 24);
+const DEFAULT_HISTORY: Duration = Duration::from_hours(30 * 24);
+/// The embedded store shares its disk with whatever else runs on the machine.
+const DEFAULT_EMBEDDED_RETENTION_BYTES: u64 = 1 << 30;
+
+const TOPIC_KEYS: &[&str] = &["partitions", "retention", "retention_size"];
+const SOURCE_KEYS: &[&str] = &["type", "payload", "id", "partition_by", "history"];
+const RABBITMQ_KEYS: &[&str] = &["url", "queue", "prefetch"];
+const APP_KEYS: &[&str] =
+    &["source", "topic", "public", "subscribe", "publish", "publish_rate", "ttl", "history"];
+const FORMATTER_KEYS: &[&str] = &["when", "channel", "format", "backfill"];
+
+/// Names the topics that Fanwire creates, and fills in their defaults.
+pub(crate) struct Topics<'a> {
+    prefix: &'a str,
+    embedded: bool,
+}
+
+impl<'a> Topics<'a> {
+    pub fn new(kafka: Option<&'a Kafka>) -> Self {
+        let prefix = kafka.map_or(DEFAULT_PREFIX, |kafka| &kafka.topic_prefix);
+        Self { prefix, embedded: kafka.is_none() }
+    }
+
+    fn read(&self, suffix: &str, table: &Table, default_partitions: u32) -> Result<Topic> {
+        let partitions = table.get("partitions", |field| field.integer(1..=MAX_PARTITIONS))?;
+        let default_bytes = self.embedded.then_some(DEFAULT_EMBEDDED_RETENTION_BYTES);
+        Ok(Topic {
+            name: format!("{}.{suffix}", self.prefix),
+            ours: true,
+            partitions: partitions.unwrap_or(default_partitions),
+            retention: table.get("retention", Field::duration)?.unwrap_or(DEFAULT_RETENTION),
+            retention_bytes: table.get("retention_size", Field::size_bytes)?.or(default_bytes),
+        })
+    }
+}
+
+pub(crate) fn dead_letters(root: &Table, topics: &Topics) -> Result<Topic> {
+    topics.read("dead", &root.table("dead_letters", &["retention", "retention_size"])?, 1)
+}
+
+/// Reads `[sources.NAME]` or `[apps.NAME]` tables.
+pub(crate) fn named<T>(
+    tables: Option<&Field>,
+    read: impl Fn(&str, &Field) -> Result<T>,
+) -> Result<BTreeMap<String, T>> {
+    let mut named = BTreeMap::new();
+    for (name, field) in tables.map(Field::entries).transpose()?.unwrap_or_default() {
+        // No `.`, because Kafka refuses a topic that differs from another only by `.` and `_`.
+        if !is_name(name, MAX_NAME_BYTES, b"-_") {
+            return Err(field.error(format_args!(
+                "a name is 1 to {MAX_NAME_BYTES} ASCII letters, digits, `-` and `_`"
+            )));
+        }
+        named.insert(name.to_owned(), read(name, &field)?);
+    }
+    Ok(named)
+}
+
+pub(crate) fn kafka_name(field: &Field, max_bytes: usize) -> Result<String> {
+    let name = field.text()?;
+    if !is_name(&name, max_bytes, b"-_.") || name == "." || name == ".." {
+        return Err(field.error(format_args!(
+            "expected 1 to {max_bytes} ASCII letters, digits, `-`, `_` and `.`"
+        )));
+    }
+    Ok(name)
+}
+
+fn is_name(name: &str, max_bytes: usize, punctuation: &[u8]) -> bool {
+    (1..=max_bytes).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+}
+
+pub(crate) fn source(name: &str, field: &Field, topics: &Topics) -> Result<Source> {
+    let table = field.table(&[SOURCE_KEYS, RABBITMQ_KEYS, TOPIC_KEYS].concat())?;
+    let kind = table.require("type", field)?;
+    let kind = match kind.text()?.as_str() {
+        "rabbitmq" => SourceKind::RabbitMq(rabbitmq(&table, field)?),
+        "http" => {
+            table.forbid(RABBITMQ_KEYS, "only a `rabbitmq` source has it")?;
+            SourceKind::Http
+        }
+        _ => return Err(kind.error(r#"expected "rabbitmq" or "http""#)),
+    };
+    let program = SourceProgram {
+        payload: table.get("payload", payload_format)?.unwrap_or_default(),
+        id: table.get("id", expression)?,
+        partition_by: table.get("partition_by", expression)?,
+    };
+    let is_spread = program.partition_by.is_some();
+    let default_partitions = if is_spread { DEFAULT_SPREAD_PARTITIONS } else { 1 };
+    let journal = topics.read(&format!("raw.{name}"), &table, default_partitions)?;
+    if journal.partitions > 1 && !is_spread {
+        let why = "more than one needs `partition_by`, to say which messages must stay in order";
+        table.forbid(&["partitions"], why)?;
+    }
+    let history = table.get("history", Field::duration)?.unwrap_or(DEFAULT_HISTORY);
+    Ok(Source { kind, program, journal, history })
+}
+
+fn rabbitmq(table: &Table, source: &Field) -> Result<RabbitMq> {
+    let url = servers::url(table.require("url", source)?, &["amqp://", "amqps://"])?;
+    let field = table.require("queue", source)?;
+    let queue = field.deployment_text()?.unwrap_or_default();
+    if queue.len() > MAX_QUEUE_BYTES {
+        return Err(field.error(format_args!("it is longer than {MAX_QUEUE_BYTES} bytes")));
+    }
+    let prefetch = table.get("prefetch", |field| field.integer(1..=u16::MAX))?.unwrap_or(2000);
+    Ok(RabbitMq { url, queue, prefetch })
+}
+
+fn payload_format(field: &Field) -> Result<PayloadFormat> {
+    match field.text()?.as_str() {
+        "json" => Ok(PayloadFormat::Json),
+        "text" => Ok(PayloadFormat::Text),
+        "binary" => Ok(PayloadFormat::Binary),
+        _ => Err(field.error(r#"expected "json", "text" or "binary""#)),
+    }
+}
+
+fn expression(field: &Field) -> Result<String> {
+    let code = field.text()?;
+    fanwire_jq::check(&code).map_err(|error| field.error(format_args!("bad jq: {error}")))?;
+    Ok(code)
+}
+
+pub(crate) fn app(
+    name: &str,
+    field: &Field,
+    topics: &Topics,
+    sources: &BTreeMap<String, Source>,
+) -> Result<App> {
+    let table = field.table(&[APP_KEYS, FORMATTER_KEYS, TOPIC_KEYS].concat())?;
+    let mut topic = topics.read(&format!("app.{name}"), &table, 1)?;
+    if let Some(existing) = table.field("topic") {
+        if topics.embedded {
+            return Err(existing.error("it names a Kafka topic, so it needs `kafka`"));
+        }
+        table.forbid(TOPIC_KEYS, "it has no effect on an existing `topic`")?;
+        topic = Topic { name: kafka_name(existing, MAX_TOPIC_BYTES)?, ours: false, ..topic };
+        if table.field("source").is_some()
+            && sources.values().any(|source| source.journal.name == topic.name)
+        {
+            return Err(existing.error("an app with a `source` cannot write into a journal"));
+        }
+    }
+    let publish_rate = table.get("publish_rate", |field| field.integer(1..=1_000_000))?;
+    Ok(App {
+        topic,
+        formatter: formatter(&table, field, sources)?,
+        public: table.get("public", Field::flag)?.unwrap_or(false),
+        subscribe: table.get("subscribe", |field| field.list(template))?.unwrap_or_default(),
+        publish: table.get("publish", |field| field.list(template))?.unwrap_or_default(),
+        publish_rate: publish_rate.unwrap_or(100),
+        ttl: table.get("ttl", Field::duration)?,
+        history: table.get("history", Field::duration)?.unwrap_or(DEFAULT_HISTORY),
+    })
+}
+
+fn formatter(
+    table: &Table,
+    app: &Field,
+    sources: &BTreeMap<String, Source>,
+) -> Result<Option<Formatter>> {
+    let Some(field) = table.field("source") else {
+        table.forbid(FORMATTER_KEYS, "only an app with a `source` has it")?;
+        return Ok(None);
+    };
+    let name = field.text()?;
+    let source = sources
+        .get(&name)
+        .ok_or_else(|| field.error(format_args!("no `[sources.{name}]` exists")))?;
+    let program = AppProgram {
+        payload: source.program.payload,
+        when: table.get("when", expression)?,
+        channel: expression(table.require("channel", app)?)?,
+        format: table.get("format", expression)?,
+    };
+    let backfill = table.get("backfill", Field::flag)?.unwrap_or(false);
+    Ok(Some(Formatter { source: name, program, backfill }))
+}
+
+fn template(field: &Field) -> Result<Template> {
+    let text = field.text()?;
+    text.parse().map_err(|why| field.error(format_args!("bad pattern {text:?}: {why}")))
+}

@@ -1,0 +1,91 @@
+//! Programs, and what goes in and comes out of them.
+
+use std::fmt;
+use std::io::{Cursor, Write};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// What `.` is in an expression.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PayloadFormat {
+    /// The parsed value.
+    #[default]
+    Json,
+    /// The payload as a string.
+    Text,
+    /// The payload's base64, as a string.
+    Binary,
+}
+
+/// Runs on each message of a source, before it is journalled.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceProgram {
+    pub payload: PayloadFormat,
+    pub id: Option<String>,
+    pub partition_by: Option<String>,
+}
+
+/// Turns a source's journal into an app's messages.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppProgram {
+    pub payload: PayloadFormat,
+    pub when: Option<String>,
+    pub channel: String,
+    pub format: Option<String>,
+}
+
+/// The first thing that a child is sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Program {
+    Source(SourceProgram),
+    App(AppProgram),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Input {
+    pub payload: Bytes,
+    /// The JSON of `$meta`: `{"routing_key":…,"headers":{…}}`.
+    pub meta: Option<Bytes>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Routed {
+    Filtered,
+    To {
+        channel: String,
+        /// `None` stands for the input's bytes, untouched.
+        payload: Option<Bytes>,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Keys {
+    pub id: Option<Bytes>,
+    pub partition_key: Option<Bytes>,
+}
+
+/// Why a program could not handle one message. Becomes the dead letter's reason.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Failure {
+    pub reason: String,
+}
+
+impl Failure {
+    /// jq's errors quote whole values, so printing stops at this length.
+    const MAX_REASON_BYTES: usize = 400;
+
+    pub(crate) fn new(reason: impl fmt::Display) -> Self {
+        let mut buffer = Cursor::new([0; Self::MAX_REASON_BYTES]);
+        let ellipsis = if write!(buffer, "{reason}").is_ok() { "" } else { "…" };
+        let written = &buffer.get_ref()[..buffer.position() as usize];
+        let text = written.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        Self { reason: format!("{text}{ellipsis}") }
+    }
+
+    /// Names the config key whose expression failed.
+    pub(crate) fn of(key: &str, reason: impl fmt::Display) -> Self {
+        Self::new(format_args!("`{key}`: {reason}"))
+    }
+}
