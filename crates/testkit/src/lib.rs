@@ -1,1 +1,58 @@
-//! Real servers, Fanwire processes and clients for tests and measurements.
+//! Real servers, Fanwire processes and clients, for tests and measurements.
+//!
+//! Nothing here is built from the product's code: it sees Fanwire from outside, as a user does, so
+//! a mistake in the product cannot cancel itself out in the check.
+
+mod client;
+mod frame;
+mod kafka;
+mod node;
+mod port;
+mod process;
+mod rabbit;
+mod server;
+pub mod shared;
+mod stack;
+mod wait;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+pub use client::Client;
+pub use frame::{Cursor, Frame, Message, Placement, SubId};
+pub use kafka::{Kafka, KafkaRecord};
+pub use node::{Node, Role};
+pub use port::Port;
+pub use process::Process;
+pub use rabbit::Rabbit;
+pub use server::{KafkaCluster, Server, ServerKind, script};
+pub use stack::{JWT_SECRET, PUBLISH_KEY, Stack, token};
+pub use wait::{PATIENCE, eventually};
+
+/// A name that is free on every server, and valid for a topic, queue or database.
+pub fn unique(stem: &str) -> String {
+    format!("{stem}_{:012x}", fastrand::u64(..1 << 48))
+}
+
+/// What a program that is not a test may want to change.
+#[derive(Debug, Default)]
+pub struct Settings {
+    /// Holds the Fanwire binaries. Default: where cargo puts them, beside this program.
+    pub bin_dir: Option<PathBuf>,
+    /// Keeps each process's log. Default: print its end when the process is dropped, which the
+    /// test runner shows only for a test that failed.
+    pub log_dir: Option<PathBuf>,
+}
+
+static SETTINGS: OnceLock<Settings> = OnceLock::new();
+
+impl Settings {
+    /// Must come before the first process is started.
+    pub fn install(self) {
+        assert!(SETTINGS.set(self).is_ok(), "settings are already in use");
+    }
+
+    fn get() -> &'static Self {
+        SETTINGS.get_or_init(Self::default)
+    }
+}

@@ -1,0 +1,1 @@
+//! The real binaries on real servers, seen from outside. One test binary, so that it links once.

@@ -1,0 +1,158 @@
+//! An outside Kafka client: an operator's commands, a plain producer and a plain reader.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use futures_util::future::try_join_all;
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication, TopicResult,
+};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use crate::{PATIENCE, Placement};
+
+pub struct Kafka {
+    config: ClientConfig,
+    admin: AdminClient<DefaultClientContext>,
+    producer: FutureProducer,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KafkaRecord {
+    pub placement: Placement,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: BTreeMap<String, Vec<u8>>,
+}
+
+impl Kafka {
+    pub fn connect(brokers: &str) -> Result<Self> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", brokers);
+        let mut producing = config.clone();
+        producing.set("enable.idempotence", "true").set("partitioner", "murmur2");
+        Ok(Self { admin: config.create()?, producer: producing.create()?, config })
+    }
+
+    pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        let topic = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        all_succeeded(self.admin.create_topics([&topic], &patiently()).await?)
+    }
+
+    pub async fn delete_topic(&self, topic: &str) -> Result<()> {
+        all_succeeded(self.admin.delete_topics(&[topic], &patiently()).await?)
+    }
+
+    pub async fn grow_topic(&self, topic: &str, partitions: usize) -> Result<()> {
+        let growth = NewPartitions::new(topic, partitions);
+        all_succeeded(self.admin.create_partitions([&growth], &patiently()).await?)
+    }
+
+    /// Deletes what stands before `start` in its partition, as retention would.
+    pub async fn trim(&self, topic: &str, start: Placement) -> Result<()> {
+        let mut starts = TopicPartitionList::new();
+        let offset = Offset::Offset(start.offset.try_into()?);
+        starts.add_partition_offset(topic, start.partition.try_into()?, offset)?;
+        let trimmed = self.admin.delete_records(&starts, &patiently()).await?;
+        Ok(trimmed.elements().iter().try_for_each(|partition| partition.error())?)
+    }
+
+    /// For records that [`Self::produce`] cannot make: with headers, a partition or no value.
+    pub fn producer(&self) -> &FutureProducer {
+        &self.producer
+    }
+
+    /// Writes keys and values in order, and waits for them all. At most 100,000 a call.
+    pub async fn produce(
+        &self,
+        topic: &str,
+        records: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    ) -> Result<Vec<Placement>> {
+        let mut deliveries = Vec::new();
+        for (key, value) in records {
+            let record = FutureRecord::to(topic).key(key.as_ref()).payload(value.as_ref());
+            deliveries.push(self.producer.send_result(record).map_err(|(error, _)| error)?);
+        }
+        let placements = try_join_all(deliveries).await?.into_iter().map(|delivery| {
+            let delivery = delivery.map_err(|(error, _)| error)?;
+            Ok(placement(delivery.partition, delivery.offset))
+        });
+        placements.collect()
+    }
+
+    /// Every record that the topic holds now, duplicates too, in the order of their placements.
+    pub async fn records(&self, topic: &str) -> Result<Vec<KafkaRecord>> {
+        let mut records = self.scan(topic, Vec::new(), Vec::push).await?;
+        records.sort_by_key(|record| record.placement);
+        Ok(records)
+    }
+
+    /// Folds every record that the topic holds now into `state`, each partition in order.
+    pub async fn scan<S: Send + 'static>(
+        &self,
+        topic: &str,
+        mut state: S,
+        mut visit: impl FnMut(&mut S, KafkaRecord) + Send + 'static,
+    ) -> Result<S> {
+        let mut config = self.config.clone();
+        config.set("group.id", "unused").set("enable.auto.commit", "false");
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+        config.set("fetch.queue.backoff.ms", "10");
+        let topic = topic.to_owned();
+        let scan = move || {
+            let consumer: BaseConsumer = config.create()?;
+            let metadata = consumer.fetch_metadata(Some(&topic), PATIENCE)?;
+            let mut unfinished: Vec<i32> =
+                metadata.topics().iter().flat_map(|t| t.partitions()).map(|p| p.id()).collect();
+            ensure!(!unfinished.is_empty(), "there is no topic {topic}");
+            let mut starts = TopicPartitionList::new();
+            for &partition in &unfinished {
+                starts.add_partition_offset(&topic, partition, Offset::Beginning)?;
+            }
+            consumer.assign(&starts)?;
+            let deadline = Instant::now() + PATIENCE;
+            while !unfinished.is_empty() {
+                ensure!(Instant::now() < deadline, "could not read {topic} to its end");
+                match consumer.poll(crate::wait::POLL_INTERVAL) {
+                    Some(Ok(message)) => visit(&mut state, KafkaRecord::from(&message)),
+                    Some(Err(KafkaError::PartitionEOF(done))) => unfinished.retain(|&p| p != done),
+                    // The consumer retries by itself.
+                    Some(Err(_)) | None => {}
+                }
+            }
+            Ok(state)
+        };
+        tokio::task::spawn_blocking(scan).await?
+    }
+}
+
+impl From<&BorrowedMessage<'_>> for KafkaRecord {
+    fn from(message: &BorrowedMessage<'_>) -> Self {
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        Self {
+            placement: placement(message.partition(), message.offset()),
+            key: message.key().map(Vec::from),
+            value: message.payload().map(Vec::from),
+            headers: headers.map(|h| (h.key.into(), h.value.unwrap_or_default().into())).collect(),
+        }
+    }
+}
+
+fn placement(partition: i32, offset: i64) -> Placement {
+    Placement { partition: partition.unsigned_abs(), offset: offset.unsigned_abs() }
+}
+
+fn patiently() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}
+
+fn all_succeeded(results: Vec<TopicResult>) -> Result<()> {
+    let first_failure = results.into_iter().find_map(Result::err);
+    first_failure.map_or(Ok(()), |(topic, code)| Err(anyhow!("{topic}: {code}")))
+}

@@ -1,0 +1,137 @@
+//! Private servers, for whoever needs to break one.
+
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tokio::net::TcpStream;
+
+use crate::{Port, Process};
+
+/// The path of a file in `scripts/`.
+pub fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts").join(name)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ServerKind {
+    /// A cluster of one. See [`KafkaCluster`] for more.
+    Kafka,
+    RabbitMq,
+    MongoDb,
+    /// Killed, it goes back to its last dump. Stopped, it writes one.
+    Redis,
+}
+
+impl ServerKind {
+    /// What `scripts/serve` calls it, and how many ports it takes.
+    fn usage(self) -> (&'static str, usize) {
+        match self {
+            Self::Kafka => ("kafka", 2),
+            Self::RabbitMq => ("rabbitmq", 3),
+            Self::MongoDb => ("mongodb", 1),
+            Self::Redis => ("redis", 1),
+        }
+    }
+}
+
+/// Dereferences to its [`Process`], for `kill`, `stop`, `freeze` and `thaw`.
+#[derive(Debug)]
+pub struct Server {
+    kind: ServerKind,
+    process: Process,
+    ports: Vec<Port>,
+}
+
+impl Server {
+    /// Starts an empty server and waits until it is ready.
+    pub async fn start(kind: ServerKind) -> Result<Self> {
+        let mut server = Self::new(kind, reserve_ports(kind)?, &[])?;
+        server.restart().await?;
+        Ok(server)
+    }
+
+    fn new(kind: ServerKind, ports: Vec<Port>, peers: &[u16]) -> Result<Self> {
+        let (name, _) = kind.usage();
+        let numbers = ports.iter().map(Port::number).chain(peers.iter().copied());
+        let arguments = [name.into(), ".".into()].into_iter().chain(numbers.map(|n| n.to_string()));
+        let name = format!("{name}-{}", ports[0].number());
+        Ok(Self { kind, process: Process::new(name, script("serve"), arguments)?, ports })
+    }
+
+    /// Kills it if it is running, starts it on the same ports and data, and waits until it is ready.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.process.spawn()?;
+        self.ready().await
+    }
+
+    pub async fn ready(&mut self) -> Result<()> {
+        let address = self.address();
+        let accepts = move || async move { Ok(TcpStream::connect(address).await.map(drop)?) };
+        self.process.wait_until(accepts).await
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.ports[0].address()
+    }
+
+    /// What a client is configured with. MongoDB's names the database `fanwire`.
+    pub fn url(&self) -> String {
+        let address = self.address();
+        match self.kind {
+            ServerKind::Kafka => address.to_string(),
+            ServerKind::RabbitMq => format!("amqp://guest:guest@{address}/%2f"),
+            ServerKind::MongoDb => format!("mongodb://{address}/fanwire?directConnection=true"),
+            ServerKind::Redis => format!("redis://{address}"),
+        }
+    }
+}
+
+fn reserve_ports(kind: ServerKind) -> Result<Vec<Port>> {
+    (0..kind.usage().1).map(|_| Port::reserve()).collect()
+}
+
+impl Deref for Server {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+/// Each node is both a broker and a controller, so the cluster works while a majority does.
+#[derive(Debug)]
+pub struct KafkaCluster {
+    pub nodes: Vec<Server>,
+}
+
+impl KafkaCluster {
+    pub async fn start(size: usize) -> Result<Self> {
+        let ports: Vec<Vec<Port>> =
+            (0..size).map(|_| reserve_ports(ServerKind::Kafka)).collect::<Result<_>>()?;
+        let controllers: Vec<u16> = ports.iter().map(|own| own[1].number()).collect();
+        let mut nodes = Vec::new();
+        for (index, own) in ports.into_iter().enumerate() {
+            let mut peers = controllers.clone();
+            peers.remove(index);
+            let mut node = Server::new(ServerKind::Kafka, own, &peers)?;
+            node.spawn()?;
+            nodes.push(node);
+        }
+        for node in &mut nodes {
+            node.ready().await?;
+        }
+        Ok(Self { nodes })
+    }
+
+    pub fn brokers(&self) -> String {
+        self.nodes.iter().map(Server::url).collect::<Vec<_>>().join(",")
+    }
+}
