@@ -82,6 +82,12 @@ impl PartialConfig {
     }
 }
 
+impl From<Config> for PartialConfig {
+    fn from(config: Config) -> Self {
+        Self { config, unset: BTreeMap::new() }
+    }
+}
+
 fn process_environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }

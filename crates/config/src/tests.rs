@@ -1,1 +1,203 @@
+use std::path::Path;
+use std::time::Duration;
 
+use crate::*;
+
+const EXAMPLE: &str = include_str!("../../../examples/fanwire.toml");
+
+/// Every variable holds `value-of-NAME`, except for the few below.
+fn partial(text: &str) -> Result<PartialConfig, ConfigError> {
+    let environment = |name: &str| match name {
+        "UNSET" => None,
+        "EMPTY" => Some(String::new()),
+        "TRICKY" => Some("a\"\npublic = true # ${UNSET}".into()),
+        name => Some(format!("value-of-{name}")),
+    };
+    PartialConfig::parse(text, Path::new("conf/f.toml"), &environment)
+}
+
+fn parse(text: &str) -> Result<Config, ConfigError> {
+    partial(text)?.complete()
+}
+
+#[test]
+fn the_example_loads_as_shipped() {
+    let config = parse(EXAMPLE).unwrap();
+    assert_eq!(config.data_dir, Path::new("conf/data"));
+    assert!(config.auth.publish_key.unwrap().matches("value-of-FANWIRE_PUBLISH_KEY"));
+    assert_eq!(config.apps["fleet"].ttl, Some(Duration::from_secs(60)));
+    assert_eq!(config.apps["fleet"].topic.retention_bytes, Some(1 << 30));
+    assert_eq!(config.apps["delays"].formatter.as_ref().unwrap().source, "buses");
+    assert_eq!(config.apps["chat"].subscribe.len(), 2);
+}
+
+#[test]
+fn the_example_loads_with_its_servers_switched_on() {
+    let mut text = EXAMPLE.replace("type = \"http\"", "");
+    for key in ["kafka.", "mongodb.", "redis.", "type", "url", "queue"] {
+        text = text.replace(&format!("# {key}"), key);
+    }
+    let config = parse(&text).unwrap();
+    let SourceKind::RabbitMq(rabbitmq) = &config.sources["buses"].kind else { panic!() };
+    assert_eq!((rabbitmq.queue.as_str(), rabbitmq.prefetch), ("raw", 2000));
+    assert!(config.mongodb.is_some() && config.redis.is_some());
+    assert_eq!(config.sources["buses"].journal.retention_bytes, None);
+}
+
+#[test]
+fn an_empty_file_is_closed_and_on_loopback() {
+    let config = parse("").unwrap();
+    let listens = [config.edge.listen, config.ingest.listen, config.coordinator.listen];
+    assert_eq!(
+        listens.map(|address| address.to_string()),
+        ["127.0.0.1:8080", "127.0.0.1:8081", "127.0.0.1:8082"]
+    );
+    assert!(config.auth.jwt_secret.is_none() && config.auth.publish_key.is_none());
+    assert_eq!(config.dead_letters.name, "fanwire.dead");
+}
+
+#[test]
+fn topics_follow_the_prefix_and_their_own_settings() {
+    let config = parse(
+        r#"
+        kafka = { brokers = "b:1", topic_prefix = "acme.live" }
+        sources.s = { type = "http", partition_by = ".k", retention = "1h", retention_size = "2GiB" }
+        apps.own = { partitions = 3 }
+        apps.theirs = { topic = "orders.v1" }
+        "#,
+    )
+    .unwrap();
+    let spec = |topic| {
+        let spec = config.topic_spec(topic);
+        (spec.name, spec.create, spec.partitions, spec.retention.as_secs(), spec.retention_bytes)
+    };
+    let journal = &config.sources["s"].journal;
+    assert_eq!(spec(journal), ("acme.live.raw.s".into(), true, 8, 3600, Some(2 << 30)));
+    assert_eq!(
+        spec(&config.apps["own"].topic),
+        ("acme.live.app.own".into(), true, 3, 604_800, None)
+    );
+    assert_eq!(spec(&config.apps["theirs"].topic), ("orders.v1".into(), false, 1, 604_800, None));
+
+    let config = parse("kafka = { brokers = 'b:1', create_topics = false }").unwrap();
+    assert!(!config.topic_spec(&config.dead_letters).create);
+}
+
+#[test]
+fn kafka_properties_may_be_dotted_quoted_and_of_any_plain_type() {
+    let text = r#"
+        kafka.brokers = "b:1"
+        kafka.properties = { sasl.password = "${P}", "linger.ms" = 5, a.b.c = true }"#;
+    let config = parse(text).unwrap();
+    assert!(!format!("{config:?}").contains("value-of-P"));
+    let properties = config.kafka.unwrap().properties;
+    let pairs: Vec<_> = properties.iter().map(|(k, v)| format!("{k}={}", v.expose())).collect();
+    assert_eq!(pairs, ["a.b.c=true", "linger.ms=5", "sasl.password=value-of-P"]);
+}
+
+#[test]
+fn a_variable_stays_text_and_comments_are_not_expanded() {
+    let config = parse("auth.jwt_secret = '<${TRICKY}> $5 $${UNSET}' # ${UNSET}").unwrap();
+    let secret = config.auth.jwt_secret.unwrap();
+    assert_eq!(secret.expose(), "<a\"\npublic = true # ${UNSET}> $5 ${UNSET}");
+}
+
+#[test]
+fn a_partial_config_raises_an_unset_variable_only_where_it_is_needed() {
+    let text =
+        "auth.publish_key = '${UNSET}'\n[sources.ab]\ntype='rabbitmq'\nurl='${UNSET}'\nqueue='q'";
+    let config = partial(text).unwrap();
+    assert!(config.with(&["auth.jwt_secret", "sources.a"]).is_ok());
+    assert_eq!(config.with(&["auth.publish_key"]).unwrap_err().line, Some(1));
+    assert_eq!(config.with(&["sources.ab"]).unwrap_err().line, Some(4));
+}
+
+/// In each case the mistake is on the last line.
+#[test]
+fn a_mistake_names_its_file_line_and_cause() {
+    let source = |rest| format!("[sources.s]\ntype = 'http'\n{rest}");
+    let kafka = |rest| format!("kafka.brokers = 'b:1'\n{rest}");
+    let cases = [
+        ("\nedge.listen = ".into(), "string values must be quoted"),
+        ("[auth]\n[auth]".into(), "duplicate key"),
+        ("\n\n[egde]".into(), "`egde`: unknown key; expected data_dir, kafka,"),
+        (source("[apps.a]\nsource = 's'\nchanel = '1'"), "`apps.a.chanel`: unknown key"),
+        ("edge = 1".into(), "expected a table, but its type is integer"),
+        ("[[apps]]".into(), "expected a table, but its type is array"),
+        ("apps.a.public = 'yes'".into(), "expected true or false"),
+        ("apps.a.subscribe = 'a/*'".into(), "expected an array"),
+        ("apps.a.subscribe = [\n'a',\n'a/**/b']".into(), r#"bad pattern "a/**/b""#),
+        ("apps.a.ttl = 60".into(), "expected a duration"),
+        ("apps.a.ttl = '60'".into(), "expected a duration"),
+        ("apps.a.ttl = '0s'".into(), "from 1ms"),
+        ("apps.a.history = '999y'".into(), "to 100 years"),
+        ("apps.a.publish_rate = 0".into(), "0 is outside 1 to"),
+        ("apps.a.partitions = -1".into(), "-1 is outside 1 to 1024"),
+        ("edge.tail_size = 'lots'".into(), "expected a size"),
+        ("edge.cache_size = '0MiB'".into(), "at least 1 byte"),
+        ("edge.listen = '8080'".into(), "an IP address and port"),
+        ("\nauth.admin_key = '${UNSET}'".into(), "variable UNSET is not set"),
+        ("apps.a.ttl = '${UNSET}'".into(), "variable UNSET is not set"),
+        ("auth.admin_key = '${A:-b}'".into(), "must start a `${NAME}`"),
+        ("auth.jwt_secret = '${EMPTY}'".into(), "it is empty"),
+        ("auth.publish_key = \"key\\n\"".into(), "no space or newline"),
+        ("[apps.'a.b']".into(), "a name is 1 to 64"),
+        ("[sources.'a:b']".into(), "a name is 1 to 64"),
+        ("[sources.s]".into(), "`type` is missing"),
+        ("sources.s.type = 'kafka'".into(), r#"expected "rabbitmq" or "http""#),
+        ("sources.s = { type = 'rabbitmq', url = 'amqp://h' }".into(), "`queue` is missing"),
+        (source("queue = 'q'"), "only a `rabbitmq` source"),
+        (source("payload = 'xml'"), r#"expected "json""#),
+        (source("partitions = 2"), "needs `partition_by`"),
+        (source("id = '.a |'"), "`sources.s.id`: bad jq: expected term at the end"),
+        (source("[apps.a]\nsource = 's'\nchannel = 'env.A'"), "unknown function `env/0`"),
+        (source("[apps]\na.source = 's'"), "`apps.a`: `channel` is missing"),
+        ("[apps.a]\nchannel = '1'\nsource = 's'".into(), "no `[sources.s]` exists"),
+        ("[apps.a]\nchannel = '1'".into(), "only an app with a `source`"),
+        ("apps.a.topic = 't'".into(), "needs `kafka`"),
+        ("mongodb.url = 'mongodb://h/d'".into(), "needs `kafka`"),
+        (kafka("redis.url = 'redis://h'"), "needs `mongodb`"),
+        (kafka("mongodb.url = 'localhost'"), "must start with mongodb://"),
+        (kafka("kafka.topic_prefix = 'a b'"), "ASCII letters"),
+        (kafka("[apps.a]\ntopic = 't'\npartitions = 2"), "no effect"),
+        (
+            kafka("sources.s.type = 'http'\n[apps.a]\nsource = 's'\ntopic = 'fanwire.raw.s'"),
+            "journal",
+        ),
+    ];
+    for (text, cause) in cases {
+        let error = parse(&text).expect_err(&text).to_string();
+        let place = format!("conf/f.toml:{}: ", text.lines().count());
+        assert!(error.starts_with(&place) && error.contains(cause), "{text}\n{error}");
+    }
+}
+
+#[test]
+fn no_error_repeats_a_secret() {
+    let texts = [
+        "auth.jwt_secret = 31415",
+        "auth.jwt_secret = 31415x",
+        "auth.jwt_secret = \"31415",
+        "auth.publish_key = '31415 '",
+        "auth.publish_key = 'a${31415'",
+        "mongodb.url = 'mongo://ann:31415@h'",
+    ];
+    for text in texts {
+        assert!(!parse(text).unwrap_err().to_string().contains("31415"), "{text}");
+    }
+}
+
+#[test]
+fn a_file_loads_however_it_was_saved() {
+    let text = "\u{feff}# Töölö\r\n[apps.a]\r\npublic = true";
+    let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("f.toml");
+    for bytes in [Vec::from(text), little, big] {
+        std::fs::write(&path, bytes).unwrap();
+        assert!(Config::load(&path).unwrap().apps["a"].public);
+    }
+    std::fs::write(&path, b"# T\xf6\xf6l\xf6").unwrap();
+    assert!(Config::load(&path).unwrap_err().cause.contains("UTF-8"));
+}
