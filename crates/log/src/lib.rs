@@ -1,1 +1,36 @@
 //! The log, on Kafka or SQLite, and the reader that drops duplicates.
+//!
+//! A backend only stores records and reads them back. Everything that makes a promise is built
+//! once on top of it: following, random access, duplicate removal and ordered writing.
+
+mod backend;
+mod dedup;
+mod error;
+mod follower;
+mod headers;
+mod kafka;
+mod log;
+mod membership;
+mod pool;
+mod publisher;
+mod reader;
+mod record;
+mod sqlite;
+mod throttle;
+mod topics;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use dedup::DUPLICATE_WINDOW;
+pub use error::{LogError, Result};
+pub use fanwire_model::TopicSpec;
+pub use follower::{Followed, Follower};
+pub use kafka::KafkaSettings;
+pub use log::{Checkpoint, Log, MAX_CHECKPOINT_STATE_BYTES};
+pub use membership::Membership;
+pub use publisher::{Publisher, partition_for};
+pub use record::{Entry, MAX_RECORD_BYTES, Page, Record, Stamp};
+pub use topics::Extent;
+pub use writer::{Receipt, Writer};

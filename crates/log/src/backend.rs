@@ -1,0 +1,96 @@
+//! What Kafka and SQLite each provide.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use fanwire_model::{Cursor, Epoch, Offset, Partition, TopicSpec};
+
+use crate::writer::Delivery;
+use crate::{Checkpoint, LogError, Membership, Page, Record, Result};
+
+/// A request makes one attempt, and gives up within a few seconds.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    /// Creates the topic if it is missing and `spec` allows that.
+    async fn prepare(&self, spec: &TopicSpec) -> Result<()>;
+
+    async fn shape(&self, topic: &str) -> Result<Shape>;
+
+    /// The offsets that can be read in each of `partitions`, in order.
+    async fn bounds(&self, topic: &str, partitions: Range<Partition>)
+    -> Result<Vec<Range<Offset>>>;
+
+    async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>>;
+
+    fn sink(&self) -> Result<Box<dyn Sink>>;
+
+    fn join(&self, group: &str, topic: &str) -> Membership;
+
+    async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>>;
+
+    async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub epoch: Epoch,
+    pub partitions: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct CheckpointKey<'a> {
+    pub name: &'a str,
+    pub topic: &'a str,
+    pub partition: Partition,
+}
+
+/// How a scanner will be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It seeks once, then mostly waits at the end.
+    Following,
+    /// It seeks often, and must find the end quickly.
+    Random,
+}
+
+/// Reads records as they are stored, duplicates included. After an error, or a call that was
+/// cancelled, it is fit only to be dropped.
+#[async_trait]
+pub(crate) trait Scanner: Send {
+    /// Moves to the partitions that `cursor` names. No record of another epoch is ever read.
+    async fn seek(&mut self, topic: &str, cursor: &Cursor) -> Result<()>;
+
+    /// Stops reading ahead until the next seek.
+    async fn park(&mut self) -> Result<()>;
+
+    /// Waits until there is something to report, and stops after the record that reaches
+    /// `max_bytes`. Having reached the end is reported at least once after each seek or advance.
+    async fn scan(&mut self, max_bytes: usize) -> Result<Scan, ScanError>;
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Scan {
+    /// At most one for each partition.
+    pub pages: Vec<Page>,
+    /// For [`Access::Random`]: the scanner stood at the end, at some moment since its seek.
+    pub at_end: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum ScanError {
+    /// The position seems to lie before the partition's start or beyond its end.
+    OutOfRange(Partition),
+    Failed(LogError),
+}
+
+impl From<LogError> for ScanError {
+    fn from(error: LogError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Writes records in the order of the calls, and retries for as long as that can help.
+pub(crate) trait Sink: Send + Sync {
+    /// Never blocks: the writer has already made room.
+    fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery);
+}

@@ -1,0 +1,234 @@
+//! Which records are duplicates, decided from the log alone.
+//!
+//! A record is a duplicate if
+//! - it has an id, and a twin (same publisher, id, key and value) stands within the window before
+//!   it; or
+//! - it has a stamp, and a record between the stamp's basis and itself has one of the same series
+//!   that is at least as high.
+//!
+//! Dropped copies count in both rules, so a verdict never depends on another verdict, and each
+//! record says how far back one must have looked to reach it.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry as Slot;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use fanwire_model::Offset;
+use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use crate::{Entry, Page, Record, Stamp};
+
+/// How many offsets back, in its own partition, a record with an id looks for its twin.
+pub const DUPLICATE_WINDOW: u64 = 100_000;
+
+/// How many duplicates are remembered for readers that come after the first. More than a page holds.
+const MAX_REMEMBERED: usize = 1 << 16;
+
+/// Formatters leave a few peaks for each journal partition. Only forged stamps could reach this.
+const MAX_PEAKS: usize = 1 << 16;
+
+/// What is known about one contiguous stretch of a partition.
+pub(crate) struct Deduplicator {
+    window: u64,
+    observed: Range<Offset>,
+    /// From here to the end of `observed`, `duplicates` lists every one.
+    judged_from: Offset,
+    duplicates: VecDeque<Offset>,
+    twins: Twins,
+    peaks: Peaks,
+}
+
+/// What stands between a deduplicator and the verdicts on a page.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Lack {
+    /// It has to [`Deduplicator::prepend`] this range.
+    Earlier(Range<Offset>),
+    /// It has to [`Deduplicator::observe`] this range.
+    Later(Range<Offset>),
+    /// It has moved past the page and cannot go back.
+    Forgotten,
+}
+
+/// How far back the verdicts on `entries` depend on the log, or `None` if all are plain.
+pub(crate) fn lookback(entries: &[Entry], window: u64) -> Option<Offset> {
+    entries.iter().filter_map(|entry| entry_lookback(entry, window)).min()
+}
+
+fn entry_lookback(entry: &Entry, window: u64) -> Option<Offset> {
+    let for_id = entry.record.id.as_ref().map(|_| entry.offset.saturating_sub(window));
+    let for_stamp = entry.record.stamp.map(|stamp| stamp.basis.min(entry.offset));
+    for_id.into_iter().chain(for_stamp).min()
+}
+
+impl Deduplicator {
+    pub fn new(window: u64, at: Offset) -> Self {
+        Self {
+            window,
+            observed: at..at,
+            judged_from: at,
+            duplicates: VecDeque::new(),
+            twins: Twins::default(),
+            peaks: Peaks::default(),
+        }
+    }
+
+    /// The offsets whose verdicts it holds.
+    pub fn judged(&self) -> Range<Offset> {
+        self.judged_from..self.observed.end
+    }
+
+    /// Removes the duplicates from `page`, or leaves it alone and says what it lacks.
+    pub fn judge(&mut self, page: &mut Page) -> Result<(), Lack> {
+        if page.range.start < self.judged_from {
+            return Err(Lack::Forgotten);
+        }
+        if page.range.start > self.observed.end {
+            return Err(Lack::Later(self.observed.end..page.range.start));
+        }
+        if let Some(needed) = lookback(self.unseen(page), self.window)
+            && needed < self.observed.start
+        {
+            return Err(Lack::Earlier(needed..self.observed.start));
+        }
+        self.take_in(page);
+        if self.duplicates.back().is_some_and(|&last| last >= page.range.start) {
+            page.entries.retain(|entry| self.duplicates.binary_search(&entry.offset).is_err());
+        }
+        self.forget_old_verdicts();
+        Ok(())
+    }
+
+    /// Learns from a page, with no regard for its verdicts. Nothing may be left out before it.
+    pub fn observe(&mut self, page: &Page) {
+        self.take_in(page);
+        self.forget_old_verdicts();
+    }
+
+    /// Extends what is known backwards, by the stretch that ends where this one starts.
+    pub fn prepend(&mut self, earlier: Self) {
+        debug_assert_eq!(earlier.observed.end, self.observed.start);
+        self.observed.start = earlier.observed.start;
+        self.twins.prepend(earlier.twins);
+        self.twins.expire(self.observed.end.saturating_sub(self.window));
+        self.peaks.prepend(earlier.peaks);
+    }
+
+    fn unseen<'a>(&self, page: &'a Page) -> &'a [Entry] {
+        &page.entries[page.entries.partition_point(|entry| entry.offset < self.observed.end)..]
+    }
+
+    fn take_in(&mut self, page: &Page) {
+        debug_assert!(page.range.start <= self.observed.end);
+        for entry in self.unseen(page) {
+            let Some(needed) = entry_lookback(entry, self.window) else { continue };
+            let Entry { offset, record, .. } = entry;
+            self.twins.expire(offset.saturating_sub(self.window));
+            let has_twin = record.id.is_some() && self.twins.insert(fingerprint(record), *offset);
+            let is_overtaken = record.stamp.is_some_and(|stamp| self.peaks.insert(stamp, *offset));
+            if needed < self.observed.start {
+                self.judged_from = offset + 1;
+                self.duplicates.clear();
+            } else if has_twin || is_overtaken {
+                self.duplicates.push_back(*offset);
+            }
+        }
+        self.observed.end = self.observed.end.max(page.range.end);
+    }
+
+    fn forget_old_verdicts(&mut self) {
+        let excess = self.duplicates.len().saturating_sub(MAX_REMEMBERED);
+        if let Some(forgotten) = self.duplicates.drain(..excess).next_back() {
+            self.judged_from = forgotten + 1;
+        }
+    }
+}
+
+type Fingerprint = [u8; 16];
+
+fn fingerprint(record: &Record) -> Fingerprint {
+    // A secret seed, so that no publisher can aim a collision at another's message.
+    static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+    let hash = |bytes: &[u8]| xxh3_128_with_seed(bytes, *SEED).to_ne_bytes();
+    let fields = [
+        record.publisher.as_deref().map(str::as_bytes),
+        record.id.as_deref(),
+        record.key.as_deref(),
+        record.value.as_deref(),
+    ];
+    hash(fields.map(|field| field.map(hash).unwrap_or_default()).as_flattened())
+}
+
+/// The records with an id that are still inside the window.
+#[derive(Default)]
+struct Twins {
+    newest: HashMap<Fingerprint, Offset>,
+    by_age: VecDeque<(Offset, Fingerprint)>,
+}
+
+impl Twins {
+    /// Returns whether a twin was there already.
+    fn insert(&mut self, fingerprint: Fingerprint, offset: Offset) -> bool {
+        self.by_age.push_back((offset, fingerprint));
+        self.newest.insert(fingerprint, offset).is_some()
+    }
+
+    fn expire(&mut self, before: Offset) {
+        while let Some((offset, fingerprint)) = self.by_age.pop_front_if(|old| old.0 < before) {
+            if let Slot::Occupied(newest) = self.newest.entry(fingerprint)
+                && *newest.get() == offset
+            {
+                newest.remove();
+            }
+        }
+    }
+
+    fn prepend(&mut self, earlier: Self) {
+        for (offset, fingerprint) in earlier.by_age.into_iter().rev() {
+            self.by_age.push_front((offset, fingerprint));
+            self.newest.entry(fingerprint).or_insert(offset);
+        }
+    }
+}
+
+/// For each series, the stamps that no later one has reached: oldest, and so highest, first.
+/// The highest stamp since any offset is the first peak at or after it.
+#[derive(Default)]
+struct Peaks {
+    by_series: HashMap<u64, Vec<Peak>>,
+    count: usize,
+}
+
+struct Peak {
+    at: Offset,
+    height: Offset,
+}
+
+impl Peaks {
+    /// Returns whether a stamp since this one's basis was at least as high.
+    fn insert(&mut self, stamp: Stamp, at: Offset) -> bool {
+        if self.count >= MAX_PEAKS {
+            // Forgetting can repeat a record, but never lose one.
+            *self = Self::default();
+        }
+        let peaks = self.by_series.entry(stamp.series).or_default();
+        let highest = peaks.get(peaks.partition_point(|peak| peak.at < stamp.basis));
+        let is_overtaken = highest.is_some_and(|peak| peak.height >= stamp.offset);
+        self.count -= peaks.len();
+        peaks.truncate(peaks.partition_point(|peak| peak.height > stamp.offset));
+        peaks.push(Peak { at, height: stamp.offset });
+        self.count += peaks.len();
+        is_overtaken
+    }
+
+    fn prepend(&mut self, earlier: Self) {
+        for (series, mut older) in earlier.by_series {
+            let peaks = self.by_series.entry(series).or_default();
+            older.retain(|old| peaks.first().is_none_or(|highest| old.height > highest.height));
+            self.count += older.len();
+            peaks.splice(..0, older);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! A record's fields as Kafka headers. `docs/formats/log.md` is the reference.
+//!
+//! Anyone may write to an app's topic, so decoding cannot fail: a header that makes no sense is
+//! ignored, which at worst lets a duplicate through.
+
+use bytes::Bytes;
+use fanwire_model::{Offset, Partition};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::throttle::Throttle;
+use crate::{Record, Stamp};
+
+const VERSION: &str = "fanwire-version";
+const ID: &str = "fanwire-id";
+const PUBLISHER: &str = "fanwire-publisher";
+const USER: &str = "fanwire-user";
+const REDELIVERED: &str = "fanwire-redelivered";
+const META: &str = "fanwire-meta";
+const STAMP: &str = "fanwire-stamp";
+const GAP: &str = "fanwire-gap";
+
+const CURRENT_VERSION: &[u8] = b"1";
+const SET: &[u8] = b"1";
+const STAMP_BYTES: usize = 32;
+
+/// Binds a stamp to the partition that it was written to. A stamp silences all lower ones after
+/// it, so one that was garbled, or copied along with a record from another topic, must not count.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Seal(u64);
+
+impl Seal {
+    pub fn new(topic: &str, partition: Partition) -> Self {
+        Self(xxh3_64_with_seed(topic.as_bytes(), partition.into()))
+    }
+
+    fn close(self, stamp: Stamp) -> [u8; STAMP_BYTES] {
+        let mut words = [stamp.series, stamp.offset, stamp.basis, 0].map(u64::to_be_bytes);
+        words[3] = xxh3_64_with_seed(words[..3].as_flattened(), self.0).to_be_bytes();
+        let mut sealed = [0; STAMP_BYTES];
+        sealed.copy_from_slice(words.as_flattened());
+        sealed
+    }
+
+    fn open(self, sealed: &[u8]) -> Option<Stamp> {
+        let (&[series, offset, basis, _], []) = sealed.as_chunks() else { return None };
+        let [series, offset, basis] = [series, offset, basis].map(Offset::from_be_bytes);
+        let stamp = Stamp { series, offset, basis };
+        (self.close(stamp) == sealed).then_some(stamp)
+    }
+}
+
+/// Calls `emit` with the name and value of each header.
+pub(crate) fn encode(record: &Record, seal: Seal, emit: impl FnMut(&'static str, &[u8])) {
+    let stamp = record.stamp.map(|stamp| seal.close(stamp));
+    for_each(record, stamp.as_ref(), emit);
+}
+
+pub(crate) fn size_bytes(record: &Record) -> usize {
+    let mut total = 0;
+    let stamp = record.stamp.map(|_| &[0; STAMP_BYTES]);
+    for_each(record, stamp, |name, value| total += name.len() + value.len());
+    total
+}
+
+fn for_each(
+    record: &Record,
+    stamp: Option<&[u8; STAMP_BYTES]>,
+    mut emit: impl FnMut(&'static str, &[u8]),
+) {
+    let headers = [
+        (VERSION, Some(CURRENT_VERSION)),
+        (ID, record.id.as_deref()),
+        (PUBLISHER, record.publisher.as_deref().map(str::as_bytes)),
+        (USER, record.user.as_deref().map(str::as_bytes)),
+        (REDELIVERED, record.redelivered.then_some(SET)),
+        (META, record.meta.as_deref()),
+        (STAMP, stamp.map(|stamp| stamp.as_slice())),
+        (GAP, record.gap.then_some(SET)),
+    ];
+    for (name, value) in headers {
+        if let Some(value) = value {
+            emit(name, value);
+        }
+    }
+}
+
+pub(crate) fn decode<'a>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    seal: Seal,
+) -> Record {
+    let text = |value: &[u8]| str::from_utf8(value).ok().map(str::to_owned);
+    let mut version = None;
+    let mut record = Record {
+        key: key.map(Bytes::copy_from_slice),
+        value: value.map(Bytes::copy_from_slice),
+        ..Record::default()
+    };
+    for (name, value) in headers {
+        match str::from_utf8(name) {
+            Ok(VERSION) => version = Some(value),
+            // An empty id is a producer's way of having none, not an id that all its records share.
+            Ok(ID) => record.id = (!value.is_empty()).then(|| Bytes::copy_from_slice(value)),
+            Ok(PUBLISHER) => record.publisher = text(value),
+            Ok(USER) => record.user = text(value),
+            Ok(REDELIVERED) => record.redelivered = value == SET,
+            Ok(META) => record.meta = Some(Bytes::copy_from_slice(value)),
+            Ok(STAMP) => record.stamp = seal.open(value),
+            Ok(GAP) => record.gap = value == SET,
+            _ => {}
+        }
+    }
+    if version == Some(CURRENT_VERSION) {
+        return record;
+    }
+    match version.and_then(text).and_then(|version| version.parse::<u32>().ok()) {
+        Some(newer @ 2..) => unreadable(newer),
+        _ => Record { key: record.key, value: record.value, id: record.id, ..Record::default() },
+    }
+}
+
+/// Guessing could misread the record and stopping would hold up all later ones, so it becomes a gap.
+fn unreadable(version: u32) -> Record {
+    static COMPLAINTS: Throttle = Throttle::new();
+    if COMPLAINTS.allows() {
+        tracing::error!(version, "a record has a newer format than 1; upgrade Fanwire to read it");
+    }
+    Record { gap: true, ..Record::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::full_record;
+
+    type Headers = Vec<(&'static str, Vec<u8>)>;
+
+    fn seal() -> Seal {
+        Seal::new("fanwire.app.fleet", 2)
+    }
+
+    fn encoded(record: &Record) -> Headers {
+        let mut headers = Vec::new();
+        encode(record, seal(), |name, value| headers.push((name, value.to_vec())));
+        headers
+    }
+
+    fn decoded(headers: &Headers, seal: Seal) -> Record {
+        let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_slice()));
+        decode(Some(b"k"), Some(b"v"), headers, seal)
+    }
+
+    fn plain() -> Record {
+        Record { key: Some("k".into()), value: Some("v".into()), ..Record::default() }
+    }
+
+    #[test]
+    fn version_1_reads_and_writes_as_released() {
+        let stamp = "000000000000000700000000000000080000000000000000SEALHEX";
+        let stored: Headers = vec![
+            ("fanwire-version", b"1".into()),
+            ("fanwire-id", b"id".into()),
+            ("fanwire-publisher", b"user:ann".into()),
+            ("fanwire-user", b"ann".into()),
+            ("fanwire-redelivered", b"1".into()),
+            ("fanwire-meta", b"{}".into()),
+            ("fanwire-stamp", hex::decode(stamp).unwrap()),
+            ("fanwire-gap", b"1".into()),
+        ];
+        assert_eq!(encoded(&full_record()), stored);
+        assert_eq!(decoded(&stored, seal()), full_record());
+        let size: usize = stored.iter().map(|(name, value)| name.len() + value.len()).sum();
+        assert_eq!(full_record().size_bytes(), size + 2);
+        assert_eq!(Stamp::series(&"v1.abc".into(), 3), 0);
+    }
+
+    #[test]
+    fn only_the_id_counts_without_a_version() {
+        assert_eq!(decoded(&vec![], seal()), plain());
+        assert_eq!(decoded(&vec![(ID, vec![])], seal()), plain());
+        let mut headers = encoded(&full_record());
+        for version in ["", "one", "0", "-2"] {
+            headers[0].1 = version.into();
+            assert_eq!(decoded(&headers, seal()), Record { id: Some("id".into()), ..plain() });
+        }
+    }
+
+    #[test]
+    fn a_garbled_or_copied_stamp_is_ignored() {
+        let stamp = Stamp { series: 1, offset: 2, basis: 3 };
+        let headers = encoded(&Record { stamp: Some(stamp), ..plain() });
+        assert_eq!(decoded(&headers, Seal::new("fanwire.app.other", 2)), plain());
+        assert_eq!(decoded(&headers, Seal::new("fanwire.app.fleet", 3)), plain());
+        for index in 0..STAMP_BYTES {
+            let (mut flipped, mut cut) = (headers.clone(), headers.clone());
+            flipped[1].1[index] ^= 0x80;
+            cut[1].1.truncate(index);
+            assert_eq!(decoded(&flipped, seal()), plain());
+            assert_eq!(decoded(&cut, seal()), plain());
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_a_gap() {
+        let gap = Record { gap: true, ..Record::default() };
+        assert_eq!(decoded(&vec![(VERSION, b"2".into()), (ID, b"id".into())], seal()), gap);
+    }
+}

@@ -1,0 +1,33 @@
+//! What librdkafka has to say. In an outage every client repeats itself about every broker, so all
+//! of them share one warning in each interval, and the rest is debug output.
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+
+use crate::throttle::Throttle;
+
+/// The syslog level of a warning. Lower ones are worse.
+pub const WARNING: i32 = 4;
+
+pub fn report(level: i32, facility: &str, text: &str) {
+    static WARNINGS: Throttle = Throttle::new();
+    // All clients get all of the user's properties, and remark on those meant for another kind.
+    if level <= WARNING && facility != "CONFWARN" && WARNINGS.allows() {
+        tracing::warn!(target: "kafka", "{text}");
+    } else {
+        tracing::debug!(target: "kafka", facility, "{text}");
+    }
+}
+
+pub struct Diagnostics;
+
+impl ClientContext for Diagnostics {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
+        report(level as i32, facility, text);
+    }
+
+    fn error(&self, _: KafkaError, reason: &str) {
+        report(WARNING, "ERROR", reason);
+    }
+}

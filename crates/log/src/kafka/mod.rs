@@ -1,0 +1,101 @@
+//! The log on Kafka.
+
+mod admin;
+mod diagnostics;
+mod group;
+#[allow(unsafe_code)]
+mod native;
+mod scanner;
+mod settings;
+mod sink;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fanwire_model::{Offset, Partition, TopicSpec};
+use rdkafka::error::KafkaError;
+use tokio::task::spawn_blocking;
+
+use self::admin::Admin;
+use self::scanner::KafkaScanner;
+pub use self::settings::KafkaSettings;
+use self::sink::KafkaSink;
+use crate::backend::{Access, Backend, CheckpointKey, Scanner, Shape, Sink};
+use crate::{Checkpoint, LogError, Membership, Result};
+
+pub(crate) struct Kafka {
+    settings: Arc<KafkaSettings>,
+    admin: Admin,
+}
+
+impl Kafka {
+    pub fn new(settings: KafkaSettings) -> Result<Self> {
+        settings.validate()?;
+        Ok(Self { admin: Admin::new(&settings)?, settings: Arc::new(settings) })
+    }
+}
+
+#[async_trait]
+impl Backend for Kafka {
+    async fn prepare(&self, spec: &TopicSpec) -> Result<()> {
+        match self.admin.describe(&spec.name).await {
+            Ok(topic) => {
+                self.admin.warn_if_fragile(&spec.name, topic.replicas).await;
+                Ok(())
+            }
+            Err(LogError::Missing(_)) if spec.create => {
+                self.admin.create(spec, self.settings.replication).await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn shape(&self, topic: &str) -> Result<Shape> {
+        Ok(self.admin.describe(topic).await?.shape)
+    }
+
+    async fn bounds(
+        &self,
+        topic: &str,
+        partitions: Range<Partition>,
+    ) -> Result<Vec<Range<Offset>>> {
+        self.admin.bounds(topic, partitions).await
+    }
+
+    async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>> {
+        let config = self.settings.for_scanner(access);
+        Ok(Box::new(spawn_blocking(move || KafkaScanner::new(&config, access)).await??))
+    }
+
+    fn sink(&self) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(KafkaSink::new(&self.settings.for_producer())?))
+    }
+
+    fn join(&self, group: &str, topic: &str) -> Membership {
+        group::join(self.settings.for_member(group), topic.to_owned())
+    }
+
+    async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
+        self.admin.load_checkpoint(key).await
+    }
+
+    async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()> {
+        self.admin.save_checkpoint(key, checkpoint).await
+    }
+}
+
+impl From<KafkaError> for LogError {
+    fn from(error: KafkaError) -> Self {
+        match error {
+            // Its own text would show the value, which may be a password.
+            KafkaError::ClientConfig(_, _, name, _) => Self::Invalid(format!(
+                "kafka.properties: librdkafka has no property `{name}`, or refuses its value"
+            )),
+            KafkaError::ClientCreation(cause) => {
+                Self::Invalid(format!("cannot create a Kafka client: {cause}"))
+            }
+            error => Self::Unavailable(format!("Kafka: {error}")),
+        }
+    }
+}

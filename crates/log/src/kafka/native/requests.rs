@@ -1,0 +1,267 @@
+//! Admin requests. Each is answered on a queue of its own, so none blocks a thread, and dropping
+//! its future cancels it.
+
+use std::collections::HashMap;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanwire_model::{Offset, Partition};
+use rdkafka::admin::AdminClient;
+use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{ClientConfig, TopicPartitionList};
+
+use super::queue::{Event, Happening, Queue};
+use super::{Detached, Owned, c_string, epoch_of, refused, slice, text};
+use crate::backend::Shape;
+use crate::kafka::diagnostics::report;
+use crate::{LogError, Result};
+
+/// What brokers that predate topic ids give for every topic.
+const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
+#[derive(Clone)]
+pub struct Requests {
+    /// Holds the client's log lines, which nothing else would take away.
+    main_queue: Arc<Queue>,
+    client: Arc<Detached<AdminClient<DefaultClientContext>>>,
+    timeout_ms: i32,
+}
+
+pub struct Description {
+    pub shape: Shape,
+    pub replicas: usize,
+}
+
+/// One request's options, and the queue for its answer.
+struct Call {
+    options: Owned<sys::rd_kafka_AdminOptions_t>,
+    answers: Queue,
+}
+
+impl Requests {
+    pub fn new(config: &ClientConfig, timeout: Duration) -> Result<Self> {
+        let client = Arc::new(Detached::new(config.create::<AdminClient<_>>()?));
+        let raw = client.inner().native_ptr();
+        // SAFETY: the handle is new, and of this client.
+        let main_queue = unsafe { Queue::new(sys::rd_kafka_queue_get_main(raw), client.clone()) }?;
+        let timeout_ms = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
+        Ok(Self { main_queue: Arc::new(main_queue), client, timeout_ms })
+    }
+
+    pub fn client(&self) -> &AdminClient<DefaultClientContext> {
+        &self.client
+    }
+
+    pub async fn describe_topic(&self, topic: &str) -> Result<Description> {
+        let name = c_string(topic)?;
+        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
+        // SAFETY: all arguments are live, and the request copies what it needs.
+        unsafe {
+            let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+            let topics =
+                Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or_else(refused)?;
+            sys::rd_kafka_DescribeTopics(self.raw(), topics.raw(), call.options(), call.queue());
+        }
+        let answer = call.answer().await?;
+        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
+        let (id, partitions, replicas) = unsafe {
+            let result = sys::rd_kafka_event_DescribeTopics_result(answer.raw());
+            let found = array(|len| sys::rd_kafka_DescribeTopics_result_topics(result, len));
+            let &description = found.first().ok_or_else(refused)?;
+            match code(sys::rd_kafka_TopicDescription_error(description)) {
+                RDKafkaErrorCode::UnknownTopicOrPartition => {
+                    return Err(LogError::Missing(topic.to_owned()));
+                }
+                code => check(code, topic)?,
+            }
+            let id = sys::rd_kafka_TopicDescription_topic_id(description);
+            let partitions =
+                array(|len| sys::rd_kafka_TopicDescription_partitions(description, len));
+            let &first = partitions.first().ok_or_else(refused)?;
+            let replicas = array(|len| sys::rd_kafka_TopicPartitionInfo_replicas(first, len));
+            (text(sys::rd_kafka_Uuid_base64str(id)), partitions.len() as u32, replicas.len())
+        };
+        if id == NO_TOPIC_ID {
+            return Err(LogError::Invalid(format!(
+                "topic {topic} has no id: Fanwire needs Kafka 3.1 or later"
+            )));
+        }
+        Ok(Description { shape: Shape { epoch: epoch_of(&id), partitions }, replicas })
+    }
+
+    /// Resolves the logical offsets of `wanted`, all of one topic, as far as they are committed.
+    pub async fn list_offsets(
+        &self,
+        wanted: TopicPartitionList,
+    ) -> Result<HashMap<Partition, Offset>> {
+        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS)?;
+        // SAFETY: all arguments are live, and the request copies what it needs.
+        unsafe {
+            let level = sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED;
+            let error = sys::rd_kafka_AdminOptions_set_isolation_level(call.options(), level);
+            if Owned::new(error, sys::rd_kafka_error_destroy).is_some() {
+                return Err(refused());
+            }
+            sys::rd_kafka_ListOffsets(self.raw(), wanted.ptr(), call.options(), call.queue());
+        }
+        let answer = call.answer().await?;
+        let mut offsets = HashMap::new();
+        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
+        unsafe {
+            let result = sys::rd_kafka_event_ListOffsets_result(answer.raw());
+            for &info in array(|len| sys::rd_kafka_ListOffsets_result_infos(result, len)) {
+                let found = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
+                check(found.err.into(), &text(found.topic))?;
+                if let Ok(offset) = Offset::try_from(found.offset) {
+                    offsets.insert(found.partition.cast_unsigned(), offset);
+                }
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// What `group` has committed for the one partition in `wanted`: an offset and its metadata.
+    pub async fn group_offset(
+        &self,
+        group: &str,
+        wanted: TopicPartitionList,
+    ) -> Result<Option<(Offset, String)>> {
+        let name = c_string(group)?;
+        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS)?;
+        // SAFETY: all arguments are live, and the request copies what it needs.
+        unsafe {
+            let list = sys::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), wanted.ptr());
+            let list = Owned::new(list, sys::rd_kafka_ListConsumerGroupOffsets_destroy);
+            let list = list.ok_or_else(refused)?;
+            let (options, queue) = (call.options(), call.queue());
+            sys::rd_kafka_ListConsumerGroupOffsets(self.raw(), &mut list.raw(), 1, options, queue);
+        }
+        let answer = call.answer().await?;
+        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
+        unsafe {
+            let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(answer.raw());
+            let groups =
+                array(|len| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, len));
+            let found = only_partition(groups, group)?;
+            let metadata = slice(found.metadata.cast(), found.metadata_size).unwrap_or_default();
+            let metadata = String::from_utf8_lossy(metadata).into_owned();
+            Ok(Offset::try_from(found.offset).ok().map(|offset| (offset, metadata)))
+        }
+    }
+
+    /// Commits the one partition in `commit` for `group`, which must have no members.
+    pub async fn set_group_offset(&self, group: &str, commit: TopicPartitionList) -> Result<()> {
+        let name = c_string(group)?;
+        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS)?;
+        // SAFETY: all arguments are live, and the request copies what it needs.
+        unsafe {
+            let alter = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), commit.ptr());
+            let alter = Owned::new(alter, sys::rd_kafka_AlterConsumerGroupOffsets_destroy);
+            let alter = alter.ok_or_else(refused)?;
+            let (options, queue) = (call.options(), call.queue());
+            sys::rd_kafka_AlterConsumerGroupOffsets(
+                self.raw(),
+                &mut alter.raw(),
+                1,
+                options,
+                queue,
+            );
+        }
+        let answer = call.answer().await?;
+        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
+        unsafe {
+            let result = sys::rd_kafka_event_AlterConsumerGroupOffsets_result(answer.raw());
+            let groups =
+                array(|len| sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, len));
+            only_partition(groups, group).map(|_| ())
+        }
+    }
+
+    fn call(&self, operation: Operation) -> Result<Call> {
+        while let Some(event) = self.main_queue.poll() {
+            if let Happening::Log { level, facility, text } = event.happening() {
+                report(level, &facility, &text);
+            }
+        }
+        // SAFETY: the client is live, and both objects are new.
+        unsafe {
+            let options = sys::rd_kafka_AdminOptions_new(self.raw(), operation);
+            let options =
+                Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(refused)?;
+            let set_timeout = sys::rd_kafka_AdminOptions_set_request_timeout;
+            check(set_timeout(options.raw(), self.timeout_ms, null_mut(), 0).into(), "timeout")?;
+            let answers = Queue::new(sys::rd_kafka_queue_new(self.raw()), self.client.clone())?;
+            Ok(Call { options, answers })
+        }
+    }
+
+    fn raw(&self) -> *mut sys::rd_kafka_t {
+        self.client.inner().native_ptr()
+    }
+}
+
+impl Call {
+    fn options(&self) -> *mut sys::rd_kafka_AdminOptions_t {
+        self.options.raw()
+    }
+
+    fn queue(&self) -> *mut sys::rd_kafka_queue_t {
+        self.answers.raw()
+    }
+
+    /// librdkafka always answers, if only to say that the time is up.
+    async fn answer(&self) -> Result<Event<'_>> {
+        loop {
+            if let Some(answer) = self.answers.poll() {
+                return match answer.error() {
+                    (RDKafkaErrorCode::NoError, _) => Ok(answer),
+                    (_, reason) => Err(LogError::Unavailable(format!("Kafka: {reason}"))),
+                };
+            }
+            self.answers.ready().await;
+        }
+    }
+}
+
+fn check(code: RDKafkaErrorCode, subject: &str) -> Result<()> {
+    match code {
+        RDKafkaErrorCode::NoError => Ok(()),
+        code => Err(LogError::Unavailable(format!("Kafka: {subject}: {code}"))),
+    }
+}
+
+/// # Safety
+/// `error` is null or live.
+unsafe fn code(error: *const sys::rd_kafka_error_t) -> RDKafkaErrorCode {
+    // SAFETY: by this function's contract. Null reads as no error.
+    unsafe { sys::rd_kafka_error_code(error) }.into()
+}
+
+/// # Safety
+/// `get` returns an array that lasts for `'a`, and stores its length.
+unsafe fn array<'a, T>(get: impl FnOnce(&mut usize) -> *mut T) -> &'a [T] {
+    let mut len = 0;
+    let elements = get(&mut len);
+    // SAFETY: by this function's contract.
+    unsafe { slice(elements, len) }.unwrap_or_default()
+}
+
+/// # Safety
+/// The results in `groups` last as long as it does.
+unsafe fn only_partition<'a>(
+    groups: &'a [*const sys::rd_kafka_group_result_t],
+    name: &str,
+) -> Result<&'a sys::rd_kafka_topic_partition_t> {
+    let &group = groups.first().ok_or_else(refused)?;
+    // SAFETY: by this function's contract. The result owns its list.
+    let partitions = unsafe {
+        check(code(sys::rd_kafka_group_result_error(group)), name)?;
+        let list = sys::rd_kafka_group_result_partitions(group).as_ref().ok_or_else(refused)?;
+        slice(list.elems, list.cnt as usize)
+    };
+    let partition = partitions.and_then(<[_]>::first).ok_or_else(refused)?;
+    check(partition.err.into(), name).map(|()| partition)
+}

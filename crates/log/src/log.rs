@@ -1,0 +1,176 @@
+//! The log as the roles see it, whichever backend holds it.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use backon::Retryable;
+use fanwire_model::{Cursor, Epoch, Offset, Partition, TopicSpec};
+use tokio::sync::Semaphore;
+
+use crate::backend::{Backend, CheckpointKey};
+use crate::kafka::Kafka;
+use crate::pool::{Pool, Source};
+use crate::reader::Reader;
+use crate::sqlite::Sqlite;
+use crate::topics::{REQUEST_TIMEOUT, Topics, backoff, persist};
+use crate::{
+    DUPLICATE_WINDOW, Extent, Follower, KafkaSettings, LogError, Membership, Page, Publisher,
+    Result, Writer,
+};
+
+/// With its version, this fits the 4,096 bytes that a stock Kafka broker keeps beside an offset.
+pub const MAX_CHECKPOINT_STATE_BYTES: usize = 4000;
+
+const MAX_FETCH_BYTES: usize = 4 << 20;
+
+/// Fetches under way, each of which holds a page. The rest wait, in order.
+const MAX_FETCHES: usize = 16;
+
+/// How far a named worker has got in one partition.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub offset: Offset,
+    /// The worker's own, of at most [`MAX_CHECKPOINT_STATE_BYTES`].
+    pub state: String,
+}
+
+/// A handle that is cheap to clone. Its methods need a Tokio runtime, but its constructors do not.
+#[derive(Clone)]
+pub struct Log {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) reader: Arc<Reader>,
+    fetches: Arc<Semaphore>,
+}
+
+impl Log {
+    /// Checks the settings, and does not wait for a broker.
+    pub fn kafka(settings: KafkaSettings) -> Result<Self> {
+        Ok(Self::new(Arc::new(Kafka::new(settings)?), DUPLICATE_WINDOW))
+    }
+
+    /// Opens or creates a SQLite file, which one process at a time may hold.
+    pub fn embedded(file: &Path) -> Result<Self> {
+        Ok(Self::new(Arc::new(Sqlite::open(file)?), DUPLICATE_WINDOW))
+    }
+
+    pub(crate) fn new(backend: Arc<dyn Backend>, duplicate_window: u64) -> Self {
+        let topics = Arc::new(Topics::new(backend.clone()));
+        let pool = Arc::new(Pool::new(backend.clone(), topics.clone()));
+        let reader = Arc::new(Reader::new(pool, duplicate_window));
+        Self { backend, topics, reader, fetches: Arc::new(Semaphore::new(MAX_FETCHES)) }
+    }
+
+    /// Creates the topic if it is missing and `spec` allows that.
+    pub async fn ensure(&self, spec: &TopicSpec) -> Result<Extent> {
+        persist(|| self.backend.prepare(spec)).await?;
+        // News of a topic takes a moment to reach every broker.
+        (|| self.extent(&spec.name))
+            .retry(backoff().with_total_delay(Some(REQUEST_TIMEOUT)))
+            .when(|error| spec.create && matches!(error, LogError::Missing(_)))
+            .await
+    }
+
+    /// Covers all that was acknowledged before the call. Concurrent calls share their requests.
+    pub async fn extent(&self, topic: &str) -> Result<Extent> {
+        self.topics.extent(topic).await
+    }
+
+    pub fn writer(&self) -> Result<Writer> {
+        self.backend.sink().map(Writer::new)
+    }
+
+    /// Each call makes a producer of its own, so clone the result to share it.
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.clone())
+    }
+
+    /// Follows every partition, those added later too.
+    pub fn follow(&self, topic: &str, from: Cursor) -> Follower {
+        Follower::spawn(self.clone(), topic, from, None)
+    }
+
+    pub fn follow_partition(
+        &self,
+        topic: &str,
+        epoch: Epoch,
+        partition: Partition,
+        from: Offset,
+    ) -> Follower {
+        let cursor = Cursor { epoch, next: [(partition, from)].into_iter().collect() };
+        Follower::spawn(self.clone(), topic, cursor, Some(partition))
+    }
+
+    /// The page that starts at `from`, up to the record that reaches `max_bytes` (4 MiB at most).
+    /// It may be shorter, but its range is empty only at the end of the partition. Cancel-safe.
+    pub async fn fetch(
+        &self,
+        topic: &str,
+        epoch: &Epoch,
+        partition: Partition,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Page> {
+        let source = Source { topic: topic.into(), epoch: epoch.clone(), partition };
+        let reader = self.reader.clone();
+        let turn = self.fetches.clone().acquire_owned().await.map_err(LogError::unavailable)?;
+        // In a task of its own, a caller that gives up wastes neither a scanner nor a warm-up.
+        tokio::spawn(async move {
+            let _turn = turn;
+            reader.fetch(&source, from, max_bytes.clamp(1, MAX_FETCH_BYTES)).await
+        })
+        .await?
+    }
+
+    /// The highest journal offset stamped on a record of `series` in `range`, duplicates included
+    /// and expired records left out. A formatter needs this to vouch for a [`crate::Stamp::basis`].
+    pub async fn highest_stamp(
+        &self,
+        topic: &str,
+        epoch: &Epoch,
+        partition: Partition,
+        series: u64,
+        range: Range<Offset>,
+    ) -> Result<Option<Offset>> {
+        let source = Source { topic: topic.into(), epoch: epoch.clone(), partition };
+        let mut highest = None;
+        let visit = |page: &Page| {
+            let stamps = page.entries.iter().filter_map(|entry| entry.record.stamp);
+            let in_series = stamps.filter(|stamp| stamp.series == series);
+            highest = highest.max(in_series.map(|stamp| stamp.offset).max());
+        };
+        self.reader.replay(&source, range, visit).await?;
+        Ok(highest)
+    }
+
+    pub fn join(&self, group: &str, topic: &str) -> Membership {
+        self.backend.join(group, topic)
+    }
+
+    pub async fn load_checkpoint(
+        &self,
+        name: &str,
+        topic: &str,
+        partition: Partition,
+    ) -> Result<Option<Checkpoint>> {
+        persist(|| self.backend.load_checkpoint(CheckpointKey { name, topic, partition })).await
+    }
+
+    /// On Kafka, `name` is a consumer group, and must not be one that is [joined](Self::join).
+    pub async fn save_checkpoint(
+        &self,
+        name: &str,
+        topic: &str,
+        partition: Partition,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
+        if checkpoint.state.len() > MAX_CHECKPOINT_STATE_BYTES {
+            return Err(LogError::Invalid(format!(
+                "a checkpoint's state may take {MAX_CHECKPOINT_STATE_BYTES} bytes at most"
+            )));
+        }
+        let key = CheckpointKey { name, topic, partition };
+        persist(|| self.backend.save_checkpoint(key, checkpoint)).await
+    }
+}

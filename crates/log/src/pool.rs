@@ -1,0 +1,169 @@
+//! Random access to stored records, through a few scanners that callers take in turn.
+
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use fanwire_model::{Cursor, Epoch, Offset, Partition};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+
+use crate::backend::{Access, Backend, ScanError, Scanner};
+use crate::topics::{SHAPE_MAX_AGE, Topics, persist};
+use crate::{LogError, Page, Result};
+
+const SCANNERS: usize = 4;
+
+/// An unused scanner stops reading ahead after this long,
+const PARK_AFTER: Duration = Duration::from_secs(1);
+/// and gives up its connections after this.
+const CLOSE_AFTER: Duration = Duration::from_secs(60);
+
+/// One partition of one life of a topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub topic: Arc<str>,
+    pub epoch: Epoch,
+    pub partition: Partition,
+}
+
+pub(crate) struct Pool {
+    backend: Arc<dyn Backend>,
+    topics: Arc<Topics>,
+    turns: Semaphore,
+    /// The least recently used comes first.
+    idle: Mutex<Vec<Pooled>>,
+    start_tidying: Once,
+}
+
+struct Pooled {
+    scanner: Box<dyn Scanner>,
+    /// `None` while parked.
+    position: Option<(Source, Offset)>,
+    used: Instant,
+}
+
+impl Pool {
+    pub fn new(backend: Arc<dyn Backend>, topics: Arc<Topics>) -> Self {
+        Self {
+            backend,
+            topics,
+            turns: Semaphore::new(SCANNERS),
+            idle: Mutex::default(),
+            start_tidying: Once::new(),
+        }
+    }
+
+    /// The page that starts at `from`. It is empty only if `from` was the end during this call.
+    pub async fn read(
+        self: &Arc<Self>,
+        source: &Source,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Page> {
+        self.start_tidying.call_once(|| drop(tokio::spawn(tidy(Arc::downgrade(self)))));
+        let Source { topic, epoch, partition } = source;
+        self.topics.confirm(topic, epoch, *partition, SHAPE_MAX_AGE).await?;
+        let _turn = self.turns.acquire().await.map_err(LogError::unavailable)?;
+        persist(|| async {
+            match self.try_read(source, from, max_bytes).await {
+                Ok(page) => Ok(page),
+                Err(error) => Err(self.diagnose(source, from, error).await),
+            }
+        })
+        .await
+    }
+
+    async fn try_read(
+        &self,
+        source: &Source,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Page, ScanError> {
+        let wanted = Some((source.clone(), from));
+        let mut pooled = match self.take(&wanted) {
+            Some(pooled) => pooled,
+            None => {
+                let scanner = self.backend.scanner(Access::Random).await?;
+                Pooled { scanner, position: None, used: Instant::now() }
+            }
+        };
+        let mut has_sought = false;
+        let (page, at_end) = loop {
+            if pooled.position != wanted {
+                let next = [(source.partition, from)].into_iter().collect();
+                let cursor = Cursor { epoch: source.epoch.clone(), next };
+                pooled.scanner.seek(&source.topic, &cursor).await?;
+                has_sought = true;
+            }
+            let mut scan = pooled.scanner.scan(max_bytes).await?;
+            let page = scan.pages.pop().unwrap_or(Page::empty(source.partition, from));
+            if has_sought || !page.range.is_empty() {
+                break (page, scan.at_end);
+            }
+            // It may have found the end long before this call.
+            pooled.position = None;
+        };
+        pooled.position = Some((source.clone(), page.range.end));
+        if at_end {
+            pooled.park().await?;
+        }
+        pooled.used = Instant::now();
+        self.idle.lock().push(pooled);
+        Ok(page)
+    }
+
+    /// Prefers a scanner that is already there, then one that is nowhere. `None` means that there
+    /// is room for a new one, which spares those in the middle of someone else's sequence.
+    fn take(&self, wanted: &Option<(Source, Offset)>) -> Option<Pooled> {
+        let mut idle = self.idle.lock();
+        let is_full = idle.len() > self.turns.available_permits();
+        let index = (idle.iter().position(|pooled| pooled.position == *wanted))
+            .or_else(|| idle.iter().position(|pooled| pooled.position.is_none()))
+            .or(is_full.then_some(0))?;
+        Some(idle.remove(index))
+    }
+
+    /// A scanner may be going by stale metadata, so only the log's own word is final.
+    async fn diagnose(&self, source: &Source, from: Offset, error: ScanError) -> LogError {
+        let bounds = match self.topics.bounds(&source.topic, &source.epoch, source.partition).await
+        {
+            Ok(bounds) => bounds,
+            Err(error) => return error,
+        };
+        match error {
+            _ if from < bounds.start => LogError::Expired { start: bounds.start },
+            ScanError::OutOfRange(_) if from > bounds.end => LogError::Ahead { end: bounds.end },
+            ScanError::OutOfRange(_) => LogError::unavailable("the partition's bounds are moving"),
+            ScanError::Failed(error) if error.is_unavailable() => error,
+            ScanError::Failed(error) => LogError::unavailable(error),
+        }
+    }
+
+    async fn rest_idle_scanners(&self) {
+        self.idle.lock().retain(|pooled| pooled.used.elapsed() < CLOSE_AFTER);
+        let is_due =
+            |pooled: &mut Pooled| pooled.position.is_some() && pooled.used.elapsed() >= PARK_AFTER;
+        while let Ok(_turn) = self.turns.try_acquire() {
+            let Some(mut pooled) = self.idle.lock().extract_if(.., is_due).next() else { return };
+            if pooled.park().await.is_ok() {
+                self.idle.lock().insert(0, pooled);
+            }
+        }
+    }
+}
+
+impl Pooled {
+    async fn park(&mut self) -> Result<()> {
+        self.position = None;
+        self.scanner.park().await
+    }
+}
+
+async fn tidy(pool: Weak<Pool>) {
+    loop {
+        sleep(PARK_AFTER).await;
+        let Some(pool) = pool.upgrade() else { return };
+        pool.rest_idle_scanners().await;
+    }
+}

@@ -1,0 +1,154 @@
+//! The one reader behind `follow` and `fetch`: it drops duplicates, and reads back whatever it
+//! must have seen to know them.
+//!
+//! What has been learnt about a partition is kept apart from whoever read it. So a fetch near the
+//! head uses the verdicts of the live follower, and pays for no warm-up of its own.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use fanwire_model::{Epoch, Offset, Partition};
+use parking_lot::Mutex;
+
+use crate::dedup::{Deduplicator, Lack, lookback};
+use crate::pool::{Pool, Source};
+use crate::{LogError, Page, Result};
+
+/// Ledgers kept for fetches, beyond the one that a follower holds for each partition. One with a
+/// full window of ids takes about 10 MB, and one without ids next to nothing.
+const SPARE_LEDGERS: usize = 16;
+
+const REPLAY_PAGE_BYTES: usize = 2 << 20;
+
+pub(crate) struct Reader {
+    pool: Arc<Pool>,
+    window: u64,
+    ledgers: Mutex<Ledgers>,
+}
+
+/// A deduplicator that readers share. It lasts for as long as someone holds it.
+pub(crate) struct Ledger {
+    /// Never held across a read, so that nobody else's warm-up can hold up a follower.
+    deduplicator: Mutex<Deduplicator>,
+    /// Held while reading what the deduplicator lacks, so that only one reader does.
+    warming: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Ledgers {
+    by_partition: HashMap<(Epoch, Partition), Vec<Weak<Ledger>>>,
+    /// The least recently used comes first.
+    spare: VecDeque<Arc<Ledger>>,
+}
+
+impl Reader {
+    pub fn new(pool: Arc<Pool>, window: u64) -> Self {
+        Self { pool, window, ledgers: Mutex::default() }
+    }
+
+    pub async fn fetch(&self, source: &Source, from: Offset, max_bytes: usize) -> Result<Page> {
+        let mut page = self.pool.read(source, from, max_bytes).await?;
+        let is_plain = lookback(&page.entries, self.window).is_none();
+        let ledger = self.drop_duplicates(source, &mut page).await?;
+        if !is_plain {
+            self.ledgers.lock().keep(ledger);
+        }
+        Ok(page)
+    }
+
+    /// Returns the ledger that it used: holding that keeps the next page cheap.
+    pub async fn drop_duplicates(&self, source: &Source, page: &mut Page) -> Result<Arc<Ledger>> {
+        loop {
+            let ledger = self.ledger_for(source, page);
+            if ledger.deduplicator.lock().judge(page).is_ok()
+                || self.warm_up(&ledger, source, page).await?
+            {
+                return Ok(ledger);
+            }
+        }
+    }
+
+    /// Visits the records of `range` as they are stored. What has expired counts as empty.
+    pub async fn replay(
+        &self,
+        source: &Source,
+        range: Range<Offset>,
+        mut visit: impl FnMut(&Page),
+    ) -> Result<()> {
+        let mut next = range.start;
+        while next < range.end {
+            let mut page = match self.pool.read(source, next, REPLAY_PAGE_BYTES).await {
+                Err(LogError::Expired { start }) => {
+                    Page { range: next..start, ..Page::empty(source.partition, next) }
+                }
+                Ok(page) if page.range.is_empty() => return Err(LogError::Ahead { end: next }),
+                page => page?,
+            };
+            page.truncate(range.end);
+            visit(&page);
+            next = page.range.end;
+        }
+        Ok(())
+    }
+
+    /// Reads what `ledger` lacks and judges `page`. Returns false if the ledger has moved past it.
+    async fn warm_up(&self, ledger: &Ledger, source: &Source, page: &mut Page) -> Result<bool> {
+        let _warming = ledger.warming.lock().await;
+        loop {
+            let verdict = ledger.deduplicator.lock().judge(page);
+            match verdict {
+                Ok(()) => return Ok(true),
+                Err(Lack::Forgotten) => return Ok(false),
+                Err(Lack::Later(range)) => {
+                    self.replay(source, range, |page| ledger.deduplicator.lock().observe(page))
+                        .await?;
+                }
+                Err(Lack::Earlier(range)) => {
+                    let mut earlier = Deduplicator::new(self.window, range.start);
+                    self.replay(source, range, |page| earlier.observe(page)).await?;
+                    ledger.deduplicator.lock().prepend(earlier);
+                }
+            }
+        }
+    }
+
+    /// The most advanced ledger that knows any of what `page` depends on, or else a new one.
+    fn ledger_for(&self, source: &Source, page: &Page) -> Arc<Ledger> {
+        let start = page.range.start;
+        let needed = lookback(&page.entries, self.window).map_or(start, |from| from.min(start));
+        let key = (source.epoch.clone(), source.partition);
+        let mut ledgers = self.ledgers.lock();
+        let best = (ledgers.by_partition.get(&key).into_iter().flatten())
+            .filter_map(Weak::upgrade)
+            .filter_map(|ledger| {
+                let judged = ledger.deduplicator.lock().judged();
+                (judged.start <= start && needed <= judged.end).then_some((judged.end, ledger))
+            })
+            .max_by_key(|(end, _)| *end);
+        match best {
+            Some((_, ledger)) => ledger,
+            None => ledgers.open(key, Deduplicator::new(self.window, start)),
+        }
+    }
+}
+
+impl Ledgers {
+    fn open(&mut self, key: (Epoch, Partition), deduplicator: Deduplicator) -> Arc<Ledger> {
+        self.by_partition.retain(|_, ledgers| {
+            ledgers.retain(|ledger| ledger.strong_count() > 0);
+            !ledgers.is_empty()
+        });
+        let ledger = Arc::new(Ledger { deduplicator: deduplicator.into(), warming: ().into() });
+        self.by_partition.entry(key).or_default().push(Arc::downgrade(&ledger));
+        ledger
+    }
+
+    fn keep(&mut self, ledger: Arc<Ledger>) {
+        self.spare.retain(|spare| !Arc::ptr_eq(spare, &ledger));
+        if self.spare.len() == SPARE_LEDGERS {
+            self.spare.pop_front();
+        }
+        self.spare.push_back(ledger);
+    }
+}

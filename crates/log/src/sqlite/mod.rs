@@ -1,0 +1,155 @@
+//! The log in one SQLite file, for a single process with no Kafka.
+
+mod catalog;
+mod committer;
+mod retention;
+mod scanner;
+mod schema;
+
+use std::fs::{File, TryLockError};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fanwire_model::{Offset, Partition, TopicSpec};
+use rusqlite::{OptionalExtension, params};
+use tokio::task::spawn_blocking;
+
+use self::catalog::Catalog;
+use self::committer::{Append, Committer};
+use self::scanner::SqliteScanner;
+use crate::backend::{Access, Backend, CheckpointKey, Scanner, Shape, Sink};
+use crate::writer::Delivery;
+use crate::{Checkpoint, LogError, Membership, Record, Result};
+
+pub(crate) struct Sqlite {
+    file: PathBuf,
+    catalog: Arc<Catalog>,
+    committer: Arc<Committer>,
+}
+
+impl Sqlite {
+    pub fn open(file: &Path) -> Result<Self> {
+        let open = || {
+            let lock = lock(file)?;
+            let mut connection = schema::connect(file)?;
+            schema::initialize(&mut connection)?;
+            let catalog = Arc::new(Catalog::load(&connection)?);
+            let committer = Arc::new(Committer::spawn(connection, catalog.clone(), lock)?);
+            Ok(Self { file: file.to_owned(), catalog, committer })
+        };
+        open().map_err(|error| match error {
+            LogError::Unavailable(cause) | LogError::Invalid(cause) => {
+                LogError::Invalid(format!("cannot open {}: {cause}", file.display()))
+            }
+            error => error,
+        })
+    }
+}
+
+/// Offsets are handed out from memory, so a second process would corrupt the log. The lock is on a
+/// file of its own because closing any descriptor of the database would release SQLite's locks.
+fn lock(file: &Path) -> Result<File> {
+    if let Some(directory) = file.parent() {
+        std::fs::create_dir_all(directory).map_err(LogError::unavailable)?;
+    }
+    let lock = File::create(file.with_added_extension("lock")).map_err(LogError::unavailable)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(LogError::unavailable("another process is using it")),
+        Err(TryLockError::Error(error)) => Err(LogError::unavailable(error)),
+    }
+}
+
+#[async_trait]
+impl Backend for Sqlite {
+    async fn prepare(&self, spec: &TopicSpec) -> Result<()> {
+        if !spec.create {
+            return Ok(());
+        }
+        let (spec, catalog) = (spec.clone(), self.catalog.clone());
+        self.committer.run(move |connection| catalog.define(connection, &spec)).await
+    }
+
+    async fn shape(&self, topic: &str) -> Result<Shape> {
+        let topic = self.catalog.watch(topic)?;
+        let topic = topic.borrow();
+        Ok(Shape { epoch: topic.epoch.clone(), partitions: topic.partitions.len() as u32 })
+    }
+
+    async fn bounds(
+        &self,
+        topic: &str,
+        partitions: Range<Partition>,
+    ) -> Result<Vec<Range<Offset>>> {
+        partitions.map(|partition| Ok(self.catalog.partition(topic, partition)?.offsets)).collect()
+    }
+
+    async fn scanner(&self, _: Access) -> Result<Box<dyn Scanner>> {
+        let file = self.file.clone();
+        let connection = spawn_blocking(move || schema::connect(&file)).await??;
+        Ok(Box::new(SqliteScanner::new(connection, self.catalog.clone())))
+    }
+
+    fn sink(&self) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(self.committer.clone()))
+    }
+
+    /// There are no other replicas to share with.
+    fn join(&self, _group: &str, topic: &str) -> Membership {
+        let (assigner, membership) = Membership::new();
+        let (catalog, topic) = (self.catalog.clone(), topic.to_owned());
+        tokio::spawn(async move {
+            loop {
+                let redefined = catalog.redefined();
+                if let Ok(topic) = catalog.watch(&topic) {
+                    assigner.assign((0..topic.borrow().partitions.len() as u32).collect());
+                }
+                tokio::select! {
+                    () = redefined => {}
+                    () = assigner.left() => return,
+                }
+            }
+        });
+        membership
+    }
+
+    async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
+        let Ok(partition) = self.catalog.partition(key.topic, key.partition) else {
+            return Ok(None);
+        };
+        let name = key.name.to_owned();
+        let load = move |connection: &mut rusqlite::Connection| {
+            let sql = "SELECT next, state FROM log_checkpoints WHERE name = ? AND partition_id = ?";
+            let checkpoint = connection.query_row(sql, params![name, partition.id], |row| {
+                Ok(Checkpoint { offset: schema::unsigned(row, 0)?, state: row.get(1)? })
+            });
+            Ok(checkpoint.optional()?)
+        };
+        self.committer.run(load).await
+    }
+
+    async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()> {
+        let id = self.catalog.partition(key.topic, key.partition)?.id;
+        let (name, Checkpoint { offset, state }) = (key.name.to_owned(), checkpoint.clone());
+        let save = move |connection: &mut rusqlite::Connection| {
+            let sql = "INSERT OR REPLACE INTO log_checkpoints VALUES (?, ?, ?, ?)";
+            connection.execute(sql, params![name, id, offset.cast_signed(), state])?;
+            Ok(())
+        };
+        self.committer.run(save).await
+    }
+}
+
+impl Sink for Arc<Committer> {
+    fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery) {
+        self.append(Append { topic: topic.to_owned(), partition, record, delivery });
+    }
+}
+
+impl From<rusqlite::Error> for LogError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Unavailable(format!("SQLite: {error}"))
+    }
+}

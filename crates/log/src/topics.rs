@@ -1,0 +1,163 @@
+//! Questions about topics, asked once on behalf of all who are waiting for the answer.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use fanwire_model::{Cursor, Epoch, Offset, Partition, Positions};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::backend::{Backend, Shape};
+use crate::{LogError, Result};
+
+/// How long a caller waits for an answer, retries included.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a new partition, or a new life of a topic, may go unnoticed.
+pub(crate) const SHAPE_MAX_AGE: Duration = Duration::from_secs(2);
+
+/// What a topic holds. Both sets of positions name every partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Extent {
+    pub epoch: Epoch,
+    pub start: Positions,
+    pub end: Positions,
+}
+
+impl Extent {
+    pub fn start_cursor(&self) -> Cursor {
+        Cursor { epoch: self.epoch.clone(), next: self.start.clone() }
+    }
+
+    pub fn end_cursor(&self) -> Cursor {
+        Cursor { epoch: self.epoch.clone(), next: self.end.clone() }
+    }
+}
+
+pub(crate) struct Topics {
+    backend: Arc<dyn Backend>,
+    /// Keyed by the topics of the configuration: clients cannot add to it.
+    answers: Mutex<HashMap<String, Arc<Answers>>>,
+}
+
+#[derive(Default)]
+struct Answers {
+    shape: Shared<Shape>,
+    extent: Shared<Extent>,
+}
+
+impl Topics {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self { backend, answers: Mutex::default() }
+    }
+
+    /// The topic's shape as of at most `max_age` ago.
+    pub async fn shape(&self, topic: &str, max_age: Duration) -> Result<Shape> {
+        let answers = self.answers(topic);
+        persist(|| answers.shape.get(max_age, self.backend.shape(topic))).await
+    }
+
+    pub async fn extent(&self, topic: &str) -> Result<Extent> {
+        let answers = self.answers(topic);
+        persist(|| answers.extent.get(Duration::ZERO, self.load_extent(topic))).await
+    }
+
+    /// What one partition holds now, provided that the topic is still in `epoch`.
+    pub async fn bounds(
+        &self,
+        topic: &str,
+        epoch: &Epoch,
+        partition: Partition,
+    ) -> Result<Range<Offset>> {
+        let bounds = persist(|| self.backend.bounds(topic, partition..partition + 1)).await;
+        self.confirm(topic, epoch, partition, Duration::ZERO).await?;
+        bounds?.pop().ok_or_else(|| LogError::missing_partition(topic, partition))
+    }
+
+    /// Checks that the topic is in `epoch` and has `partition`. Only a fresh answer can deny it.
+    pub async fn confirm(
+        &self,
+        topic: &str,
+        epoch: &Epoch,
+        partition: Partition,
+        max_age: Duration,
+    ) -> Result<()> {
+        let mut shape = self.shape(topic, max_age).await?;
+        if shape.epoch != *epoch || partition >= shape.partitions {
+            shape = self.shape(topic, Duration::ZERO).await?;
+        }
+        if shape.epoch != *epoch {
+            Err(LogError::Recreated)
+        } else if partition >= shape.partitions {
+            Err(LogError::missing_partition(topic, partition))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn load_extent(&self, topic: &str) -> Result<Extent> {
+        // The epoch is read first: if the topic is replaced in between, the extent is refused
+        // wherever it is used, whereas old offsets under the new epoch would be believed.
+        let Shape { epoch, partitions } = self.backend.shape(topic).await?;
+        let bounds = self.backend.bounds(topic, 0..partitions).await?;
+        Ok(Extent {
+            epoch,
+            start: (0..).zip(bounds.iter().map(|bounds| bounds.start)).collect(),
+            end: (0..).zip(bounds.iter().map(|bounds| bounds.end)).collect(),
+        })
+    }
+
+    fn answers(&self, topic: &str) -> Arc<Answers> {
+        self.answers.lock().entry(topic.to_owned()).or_default().clone()
+    }
+}
+
+/// Repeats a request while the log is unavailable, for up to [`REQUEST_TIMEOUT`].
+pub(crate) async fn persist<T, F>(request: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut cause = None;
+    let attempts = request
+        .retry(backoff())
+        .when(LogError::is_unavailable)
+        .notify(|error, _| cause = Some(error.clone()));
+    let outcome = timeout(REQUEST_TIMEOUT, attempts).await;
+    outcome.unwrap_or_else(|elapsed| Err(cause.unwrap_or(elapsed.into())))
+}
+
+pub(crate) fn backoff() -> ExponentialBuilder {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(20))
+        .with_max_delay(Duration::from_millis(500))
+        .without_max_times()
+}
+
+/// The last answer to a question, and when that was asked.
+struct Shared<T>(tokio::sync::Mutex<Option<(Instant, Result<T>)>>);
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self(tokio::sync::Mutex::new(None))
+    }
+}
+
+impl<T: Clone> Shared<T> {
+    /// A failure is shared only with those who were already waiting when it was asked for.
+    async fn get(&self, max_age: Duration, ask: impl Future<Output = Result<T>>) -> Result<T> {
+        let arrived = Instant::now();
+        let mut last = self.0.lock().await;
+        if let Some((asked, answer)) = &*last
+            && (*asked > arrived || answer.is_ok() && arrived - *asked < max_age)
+        {
+            return answer.clone();
+        }
+        let asked = Instant::now();
+        let answer = ask.await;
+        *last = Some((asked, answer.clone()));
+        answer
+    }
+}

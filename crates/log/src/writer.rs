@@ -1,0 +1,122 @@
+//! Appending in order, with bounded memory.
+
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use fanwire_model::{Partition, Placement};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, oneshot};
+
+use crate::backend::Sink;
+use crate::{LogError, MAX_RECORD_BYTES, Record, Result};
+
+/// What a writer's unconfirmed records may take in memory.
+const ROOM_BYTES: usize = 32 << 20;
+
+/// Charged for each record on top of its size, which also bounds their count, to 65,536.
+const RECORD_OVERHEAD_BYTES: usize = 512;
+
+/// Appends records to each partition in the order of the calls, leaving none out: it retries for
+/// ever, and once a record fails, so do all that follow. Then make a new writer.
+///
+/// Dropping it, and its receipts, abandons the unconfirmed records; a prefix of them may land.
+pub struct Writer {
+    sink: Arc<dyn Sink>,
+    /// Fair, so that a small record cannot pass a large one that is waiting for room.
+    queue: Mutex<()>,
+    room: Arc<Semaphore>,
+    failure: Arc<OnceLock<LogError>>,
+}
+
+impl Writer {
+    pub(crate) fn new(sink: Box<dyn Sink>) -> Self {
+        Self {
+            sink: sink.into(),
+            queue: Mutex::new(()),
+            room: Arc::new(Semaphore::new(ROOM_BYTES)),
+            failure: Arc::default(),
+        }
+    }
+
+    /// Waits for room and queues the record. If cancelled, or refused as [`LogError::TooLarge`],
+    /// it has done nothing, and the writer is as good as before.
+    pub async fn append(
+        &self,
+        topic: &str,
+        partition: Partition,
+        record: Record,
+    ) -> Result<Receipt> {
+        let size = record.size_bytes();
+        if size > MAX_RECORD_BYTES {
+            return Err(LogError::TooLarge);
+        }
+        let _first_in_line = self.queue.lock().await;
+        let room = self.room.clone().acquire_many_owned((size + RECORD_OVERHEAD_BYTES) as u32);
+        let room = room.await.map_err(LogError::unavailable)?;
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        let (reply, outcome) = oneshot::channel();
+        let delivery = Delivery { reply: Some(reply), failure: self.failure.clone(), _room: room };
+        self.sink.send(topic, partition, record, delivery);
+        Ok(Receipt { outcome, _sink: self.sink.clone() })
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+}
+
+/// Resolves once the record is durable. An error leaves open whether it landed.
+pub struct Receipt {
+    outcome: oneshot::Receiver<Result<Placement>>,
+    _sink: Arc<dyn Sink>,
+}
+
+impl Future for Receipt {
+    type Output = Result<Placement>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let outcome = Pin::new(&mut self.outcome).poll(context);
+        outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(abandoned())))
+    }
+}
+
+impl std::fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Receipt").finish_non_exhaustive()
+    }
+}
+
+/// The sink's end of a [`Receipt`]. Dropping it unsettled is a failure like any other.
+pub(crate) struct Delivery {
+    reply: Option<oneshot::Sender<Result<Placement>>>,
+    failure: Arc<OnceLock<LogError>>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Delivery {
+    /// Why an earlier record of the same writer failed. If one did, this one must not be written.
+    pub fn earlier_failure(&self) -> Option<&LogError> {
+        self.failure.get()
+    }
+
+    pub fn settle(mut self, outcome: Result<Placement>) {
+        let outcome = outcome.map_err(|error| self.failure.get_or_init(|| error).clone());
+        if let Some(reply) = self.reply.take() {
+            let _nobody_is_waiting = reply.send(outcome);
+        }
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        if self.reply.is_some() {
+            self.failure.get_or_init(abandoned);
+        }
+    }
+}
+
+fn abandoned() -> LogError {
+    LogError::unavailable("the writer has stopped")
+}
