@@ -1,1 +1,3 @@
-//! Code generated from the gRPC definitions.
+//! Code generated from the gRPC definitions in `proto/`.
+
+tonic::include_proto!("fanwire.v1");

@@ -1,0 +1,115 @@
+//! The gRPC face of the publish API.
+
+use std::sync::Arc;
+
+use fanwire_model::Placement;
+use fanwire_model::wire::{ErrorCode, Refusal};
+use fanwire_proto as proto;
+use fanwire_proto::outcome::Fate;
+use fanwire_proto::publisher_server::{Publisher, PublisherServer};
+use tonic::{Code, Request, Response, Status};
+
+use super::publishing::{Change, Publishing, check_count, parse_id};
+use crate::source::Raw;
+
+pub const ROUTE: &str = "/fanwire.v1.Publisher/{method}";
+
+pub struct Service(Arc<Publishing>);
+
+pub fn service(publishing: Arc<Publishing>) -> PublisherServer<Service> {
+    PublisherServer::new(Service(publishing))
+}
+
+pub fn status(refusal: Refusal) -> Status {
+    let code = match refusal.code {
+        ErrorCode::Unauthorized => Code::Unauthenticated,
+        ErrorCode::Forbidden => Code::PermissionDenied,
+        ErrorCode::NotFound => Code::NotFound,
+        ErrorCode::TooLarge => Code::ResourceExhausted,
+        ErrorCode::Unavailable => Code::Unavailable,
+        _ => Code::InvalidArgument,
+    };
+    Status::new(code, refusal.message)
+}
+
+#[tonic::async_trait]
+impl Publisher for Service {
+    async fn publish(
+        &self,
+        request: Request<proto::PublishRequest>,
+    ) -> Result<Response<proto::Placement>, Status> {
+        let proto::PublishRequest { app, channel, payload, id } = request.into_inner();
+        self.apply(&app, proto::Change { channel, payload, id, delete: false }).await
+    }
+
+    async fn delete(
+        &self,
+        request: Request<proto::DeleteRequest>,
+    ) -> Result<Response<proto::Placement>, Status> {
+        let proto::DeleteRequest { app, channel, id } = request.into_inner();
+        self.apply(&app, proto::Change { channel, id, delete: true, ..Default::default() }).await
+    }
+
+    async fn publish_batch(
+        &self,
+        request: Request<proto::PublishBatchRequest>,
+    ) -> Result<Response<proto::PublishBatchReply>, Status> {
+        let proto::PublishBatchRequest { app, changes } = request.into_inner();
+        let changes = convert_all(changes, change).map_err(status)?;
+        let placements = self.0.publish_all(&app, changes).await.map_err(status)?;
+        let placements = placements.into_iter().map(placement).collect();
+        Ok(Response::new(proto::PublishBatchReply { placements }))
+    }
+
+    async fn feed(
+        &self,
+        request: Request<proto::FeedRequest>,
+    ) -> Result<Response<proto::FeedReply>, Status> {
+        let proto::FeedRequest { source, messages } = request.into_inner();
+        let messages = convert_all(messages, raw).map_err(status)?;
+        let outcomes = self.0.feed(&source, &messages).await.map_err(status)?;
+        let outcomes = outcomes.into_iter().map(|outcome| proto::Outcome {
+            fate: Some(match outcome {
+                Ok(journalled) => Fate::Journalled(placement(journalled)),
+                Err(refusal) => Fate::Rejected(refusal.message),
+            }),
+        });
+        Ok(Response::new(proto::FeedReply { outcomes: outcomes.collect() }))
+    }
+}
+
+impl Service {
+    async fn apply(
+        &self,
+        app: &str,
+        asked: proto::Change,
+    ) -> Result<Response<proto::Placement>, Status> {
+        let landed = self.0.publish(app, change(asked).map_err(status)?).await.map_err(status)?;
+        Ok(Response::new(placement(landed)))
+    }
+}
+
+fn convert_all<T, U>(
+    items: Vec<T>,
+    convert: fn(T) -> Result<U, Refusal>,
+) -> Result<Vec<U>, Refusal> {
+    check_count(items.len())?;
+    items.into_iter().map(convert).collect()
+}
+
+fn change(
+    proto::Change { channel, payload, id, delete }: proto::Change,
+) -> Result<Change, Refusal> {
+    if delete && !payload.is_empty() {
+        return Err(ErrorCode::BadRequest.because("a delete cannot have a payload"));
+    }
+    Ok(Change { channel, payload: (!delete).then_some(payload), id: parse_id(id.as_bytes())? })
+}
+
+fn raw(proto::RawMessage { payload, id }: proto::RawMessage) -> Result<Raw, Refusal> {
+    Ok(Raw { payload, id: parse_id(id.as_bytes())?, ..Raw::default() })
+}
+
+fn placement(Placement { partition, offset }: Placement) -> proto::Placement {
+    proto::Placement { partition, offset }
+}

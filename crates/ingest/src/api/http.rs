@@ -1,0 +1,117 @@
+//! The HTTP face of the publish API.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use fanwire_model::Placement;
+use fanwire_model::wire::{ErrorCode, Refusal};
+use serde::Serialize;
+
+use super::publishing::{Change, Publishing, parse_id};
+use super::{Refused, ndjson};
+use crate::source::Raw;
+
+const NDJSON_TYPES: [&str; 3] = ["application/x-ndjson", "application/ndjson", "application/jsonl"];
+
+type Api = State<Arc<Publishing>>;
+type ChannelPath = Result<Path<(String, String)>, PathRejection>;
+
+#[derive(Default, Serialize)]
+struct FeedReply {
+    accepted: usize,
+    rejected: Vec<RejectedLine>,
+    /// Where the last accepted line stands in the journal.
+    #[serde(flatten)]
+    last: Option<Placement>,
+}
+
+#[derive(Serialize)]
+struct RejectedLine {
+    line: usize,
+    #[serde(flatten)]
+    refusal: Refusal,
+}
+
+pub async fn publish(
+    State(api): Api,
+    path: ChannelPath,
+    headers: HeaderMap,
+    payload: Bytes,
+) -> Result<Json<Placement>, Refused> {
+    change(&api, path, &headers, Some(payload)).await
+}
+
+pub async fn delete(
+    State(api): Api,
+    path: ChannelPath,
+    headers: HeaderMap,
+) -> Result<Json<Placement>, Refused> {
+    change(&api, path, &headers, None).await
+}
+
+async fn change(
+    api: &Publishing,
+    path: ChannelPath,
+    headers: &HeaderMap,
+    payload: Option<Bytes>,
+) -> Result<Json<Placement>, Refused> {
+    let Path((app, channel)) = path.map_err(|why| ErrorCode::BadRequest.because(why))?;
+    let id = idempotency_key(headers)?;
+    Ok(Json(api.publish(&app, Change { channel, payload, id }).await?))
+}
+
+pub async fn feed(
+    State(api): Api,
+    path: Result<Path<String>, PathRejection>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, Refused> {
+    let Path(source) = path.map_err(|why| ErrorCode::BadRequest.because(why))?;
+    let key = idempotency_key(&headers)?;
+    if is_ndjson(&headers) {
+        return Ok(Json(feed_lines(&api, &source, key, &body).await?).into_response());
+    }
+    let message = Raw { payload: body, id: key, ..Raw::default() };
+    match api.feed(&source, &[message]).await?.remove(0) {
+        Ok(placement) => Ok(Json(placement).into_response()),
+        Err(refusal) => {
+            Err(refusal.code.because(format!("kept as a dead letter: {refusal}")).into())
+        }
+    }
+}
+
+async fn feed_lines(
+    api: &Publishing,
+    source: &str,
+    key: Option<Bytes>,
+    body: &Bytes,
+) -> Result<FeedReply, Refusal> {
+    let numbered = ndjson::lines(body)?.into_iter().map(|(line, payload)| {
+        let id = key.as_deref().map(|key| [key, format!(":{line}").as_bytes()].concat().into());
+        (line, Raw { payload, id, ..Raw::default() })
+    });
+    let (lines, messages): (Vec<usize>, Vec<Raw>) = numbered.unzip();
+    let mut reply = FeedReply::default();
+    for (line, outcome) in lines.into_iter().zip(api.feed(source, &messages).await?) {
+        match outcome {
+            Ok(placement) => (reply.accepted, reply.last) = (reply.accepted + 1, Some(placement)),
+            Err(refusal) => reply.rejected.push(RejectedLine { line, refusal }),
+        }
+    }
+    Ok(reply)
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<Bytes>, Refusal> {
+    headers.get("idempotency-key").map_or(Ok(None), |key| parse_id(key.as_bytes()))
+}
+
+fn is_ndjson(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let essence = content_type.and_then(|value| value.split(';').next()).unwrap_or_default().trim();
+    NDJSON_TYPES.iter().any(|name| name.eq_ignore_ascii_case(essence))
+}

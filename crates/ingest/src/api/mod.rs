@@ -1,0 +1,89 @@
+//! The publish API, as HTTP and as gRPC on one port, and the health checks.
+
+mod gate;
+mod grpc;
+mod http;
+mod ndjson;
+mod publishing;
+mod server;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use fanwire_config::Config;
+use fanwire_log::Log;
+use fanwire_model::limits::MAX_PAYLOAD_BYTES;
+use fanwire_model::wire::{ErrorCode, Refusal};
+
+use self::gate::Gate;
+use self::publishing::Publishing;
+pub use self::server::serve;
+use crate::Opened;
+use crate::readiness::Readiness;
+
+/// More than a payload may be, so that a batch fits and a message too large can be a dead letter.
+const MAX_FEED_BODY_BYTES: usize = 32 << 20;
+/// The limit that gRPC implementations share by default.
+const MAX_GRPC_BODY_BYTES: usize = 4 << 20;
+
+pub fn router(
+    config: &Config,
+    log: &Log,
+    opened: BTreeMap<String, Opened>,
+    readiness: Readiness,
+) -> Router {
+    let publishing = Arc::new(Publishing::new(config, log, opened));
+    let gate = Gate::new(config.auth.publish_key.clone());
+
+    let channels = Router::new()
+        .route("/v1/apps/{app}/channels/{*channel}", post(http::publish).delete(http::delete));
+    let sources = Router::new().route("/v1/sources/{source}", post(http::feed));
+    let grpc = Router::new().route_service(grpc::ROUTE, grpc::service(publishing.clone()));
+    let ready = async move || match readiness.check() {
+        Ok(()) => "ok\n".into_response(),
+        Err(problems) => Refused(ErrorCode::Unavailable.because(problems)).into_response(),
+    };
+    Router::new()
+        .merge(gate.guard(channels, MAX_PAYLOAD_BYTES, |refusal| Refused(refusal).into_response()))
+        .merge(gate.guard(sources, MAX_FEED_BODY_BYTES, |refusal| Refused(refusal).into_response()))
+        .merge(gate.guard(grpc, MAX_GRPC_BODY_BYTES, |refusal| grpc::status(refusal).into_http()))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .fallback(async || {
+            Refused(ErrorCode::NotFound.because(
+                "no such path; ingest serves /v1/apps/{app}/channels/{channel} and \
+                 /v1/sources/{source}",
+            ))
+        })
+        .method_not_allowed_fallback(async || {
+            let refusal = ErrorCode::BadRequest.because("this path does not take that method");
+            (StatusCode::METHOD_NOT_ALLOWED, Json(refusal))
+        })
+        .with_state(publishing)
+}
+
+/// A refusal as an HTTP response.
+struct Refused(Refusal);
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let status =
+            StatusCode::from_u16(self.0.code.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
+        let advice = match self.0.code {
+            ErrorCode::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            ErrorCode::Unavailable => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, advice, Json(self.0)).into_response()
+    }
+}

@@ -1,0 +1,229 @@
+//! What the API does, whichever protocol asked.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fanwire_config::{Config, SourceKind, Topic};
+use fanwire_log::{Log, LogError, Publisher, Record};
+use fanwire_model::limits::{MAX_ID_BYTES, MAX_PAYLOAD_BYTES};
+use fanwire_model::wire::{ErrorCode, Refusal};
+use fanwire_model::{Placement, channel};
+use tokio::time::timeout;
+
+use crate::Opened;
+use crate::source::{self, Intake, Raw, Verdict};
+
+/// In one request. A retry's twins must lie within the duplicate window.
+pub const MAX_MESSAGES: usize = fanwire_log::DUPLICATE_WINDOW as usize;
+/// Written and confirmed at a time, which bounds what a request holds beyond its body.
+const STRIDE_MESSAGES: usize = 2048;
+/// For each stride.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A message for an app, or with no payload, a delete.
+pub struct Change {
+    pub channel: String,
+    pub payload: Option<Bytes>,
+    pub id: Option<Bytes>,
+}
+
+pub struct Publishing {
+    apps: BTreeMap<String, Outlet>,
+    /// `None` for a source that reads a broker.
+    sources: BTreeMap<String, Option<HttpSource>>,
+    dead_letters: Outlet,
+}
+
+struct HttpSource {
+    intake: Intake,
+    journal: Outlet,
+    opened: Opened,
+}
+
+/// Each topic has its own publisher, so that one that is stuck fills no other's queue.
+struct Outlet {
+    topic: String,
+    log: Log,
+    publisher: OnceLock<Publisher>,
+}
+
+impl Publishing {
+    pub fn new(config: &Config, log: &Log, opened: BTreeMap<String, Opened>) -> Self {
+        let apps = config.apps.iter().map(|(name, app)| {
+            (name.clone(), Outlet::new(log, &app.topic, app.formatter.is_none()))
+        });
+        let sources = opened.into_iter().map(|(name, opened)| {
+            let source = config.sources.get(&name);
+            let http =
+                source.filter(|source| matches!(source.kind, SourceKind::Http)).map(|source| {
+                    let intake = Intake::new(&name, &source.program);
+                    HttpSource { intake, journal: Outlet::new(log, &source.journal, true), opened }
+                });
+            (name, http)
+        });
+        let dead_letters = Outlet::new(log, &config.dead_letters, false);
+        Self { apps: apps.collect(), sources: sources.collect(), dead_letters }
+    }
+
+    pub async fn publish(&self, app: &str, change: Change) -> Result<Placement, Refusal> {
+        let placements = self.app(app)?.write(vec![change.into_record()?]).await?;
+        Ok(placements[0])
+    }
+
+    /// Writes the changes in order, unless any is invalid.
+    pub async fn publish_all(
+        &self,
+        app: &str,
+        changes: Vec<Change>,
+    ) -> Result<Vec<Placement>, Refusal> {
+        let outlet = self.app(app)?;
+        let records = changes.into_iter().enumerate().map(|(index, change)| {
+            let blame =
+                |refusal: Refusal| refusal.code.because(format!("change {index}: {refusal}"));
+            change.into_record().map_err(blame)
+        });
+        let mut records = records.collect::<Result<Vec<_>, _>>()?.into_iter();
+        let mut placements = Vec::with_capacity(records.len());
+        while records.len() > 0 {
+            placements
+                .extend(outlet.write(records.by_ref().take(STRIDE_MESSAGES).collect()).await?);
+        }
+        Ok(placements)
+    }
+
+    /// Journals the messages in order. Each that is refused is a durable dead letter instead.
+    pub async fn feed(
+        &self,
+        name: &str,
+        messages: &[Raw],
+    ) -> Result<Vec<Result<Placement, Refusal>>, Refusal> {
+        let source = self.source(name)?;
+        timeout(CONFIRM_TIMEOUT, source.opened.wait()).await.map_err(|_| {
+            ErrorCode::Unavailable
+                .because("the source has not yet reached the log; nothing was written")
+        })?;
+        let mut outcomes = Vec::with_capacity(messages.len());
+        for stride in messages.chunks(STRIDE_MESSAGES) {
+            let (mut records, mut letters, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+            for verdict in source.intake.judge(stride).await.map_err(outcome_unknown)? {
+                match verdict {
+                    Verdict::Journal(record) => {
+                        records.push(record);
+                        refusals.push(None);
+                    }
+                    Verdict::Reject { refusal, dead_letter } => {
+                        letters.extend(dead_letter);
+                        refusals.push(Some(refusal));
+                    }
+                }
+            }
+            let (placements, _) =
+                tokio::try_join!(source.journal.write(records), self.dead_letters.write(letters))?;
+            let mut placements = placements.into_iter().map(Ok);
+            outcomes.extend(
+                refusals
+                    .into_iter()
+                    .filter_map(|refusal| refusal.map(Err).or_else(|| placements.next())),
+            );
+        }
+        Ok(outcomes)
+    }
+
+    fn app(&self, name: &str) -> Result<&Outlet, Refusal> {
+        self.apps
+            .get(name)
+            .ok_or_else(|| ErrorCode::NotFound.because(format!("no app is named `{name}`")))
+    }
+
+    fn source(&self, name: &str) -> Result<&HttpSource, Refusal> {
+        match self.sources.get(name) {
+            Some(Some(source)) => Ok(source),
+            Some(None) => Err(ErrorCode::BadRequest.because(format!(
+                "source `{name}` reads a RabbitMQ queue; only an `http` source takes requests"
+            ))),
+            None => Err(ErrorCode::NotFound.because(format!("no source is named `{name}`"))),
+        }
+    }
+}
+
+impl Change {
+    fn into_record(self) -> Result<Record, Refusal> {
+        channel::validate(&self.channel)
+            .map_err(|why| ErrorCode::BadRequest.because(format!("bad channel: {why}")))?;
+        if let Some(payload) = self.payload.as_ref().filter(|it| it.len() > MAX_PAYLOAD_BYTES) {
+            return Err(ErrorCode::TooLarge.because(source::too_large(payload.len())));
+        }
+        Ok(Record {
+            key: Some(self.channel.into()),
+            value: self.payload,
+            id: self.id,
+            publisher: Some("key".to_owned()),
+            ..Record::default()
+        })
+    }
+}
+
+impl Outlet {
+    /// A publisher costs threads and connections, and takes a moment to start. So only an outlet
+    /// that is expected to be used gets one ahead of its first message.
+    fn new(log: &Log, topic: &Topic, expects_use: bool) -> Self {
+        let publisher = expects_use.then(|| log.publisher()).map(OnceLock::from);
+        Self {
+            topic: topic.name.clone(),
+            log: log.clone(),
+            publisher: publisher.unwrap_or_default(),
+        }
+    }
+
+    fn publisher(&self) -> &Publisher {
+        self.publisher.get_or_init(|| self.log.publisher())
+    }
+
+    /// Returns once all the records are durable, with a placement for each.
+    async fn write(&self, records: Vec<Record>) -> Result<Vec<Placement>, Refusal> {
+        let write = async {
+            let mut receipts = Vec::with_capacity(records.len());
+            for record in records {
+                receipts.push(self.publisher().publish(&self.topic, record).await?);
+            }
+            let mut placements = Vec::with_capacity(receipts.len());
+            for receipt in receipts {
+                placements.push(receipt.await?);
+            }
+            Ok(placements)
+        };
+        match timeout(CONFIRM_TIMEOUT, write).await {
+            Ok(Ok(placements)) => Ok(placements),
+            Ok(Err(error @ LogError::TooLarge)) => Err(ErrorCode::TooLarge.because(error)),
+            Ok(Err(error)) => Err(outcome_unknown(error)),
+            Err(_) => {
+                Err(outcome_unknown(format!("the log did not confirm within {CONFIRM_TIMEOUT:?}")))
+            }
+        }
+    }
+}
+
+/// A publisher's id. An empty one is none.
+pub fn parse_id(id: &[u8]) -> Result<Option<Bytes>, Refusal> {
+    if id.len() > MAX_ID_BYTES {
+        let why = format!("an id or Idempotency-Key may have {MAX_ID_BYTES} bytes");
+        return Err(ErrorCode::BadRequest.because(why));
+    }
+    Ok((!id.is_empty()).then(|| Bytes::copy_from_slice(id)))
+}
+
+pub fn check_count(messages: usize) -> Result<(), Refusal> {
+    if messages > MAX_MESSAGES {
+        let why = format!("a request may have {MAX_MESSAGES} messages; nothing was written");
+        return Err(ErrorCode::TooLarge.because(why));
+    }
+    Ok(())
+}
+
+fn outcome_unknown(cause: impl std::fmt::Display) -> Refusal {
+    ErrorCode::Unavailable.because(format!(
+        "the outcome is unknown, so retry with the same Idempotency-Key or ids: {cause}"
+    ))
+}

@@ -1,0 +1,91 @@
+//! Reading an app's topic back, to learn which stamps others have put in it.
+
+use std::ops::Range;
+
+use fanwire_log::{Extent, Log, LogError, Stamp};
+use fanwire_model::{Offset, Partition};
+use parking_lot::Mutex;
+
+use super::ledger::Ledger;
+use super::series::Lineage;
+
+/// How far back in each partition a formatter with no ledger looks for stamps. Unbounded, a new
+/// app on a large existing topic would have to read all of it before its first message.
+const DISCOVERY_OFFSETS: u64 = 1_000_000;
+
+const FIRST_WINDOW_OFFSETS: u64 = 256;
+const PAGE_BYTES: usize = 256 * 1024;
+
+/// A look at an app's topic, up to `extent`.
+pub struct Audit<'a> {
+    log: &'a Log,
+    topic: &'a str,
+    pub extent: Extent,
+}
+
+impl<'a> Audit<'a> {
+    pub async fn begin(log: &'a Log, topic: &'a str) -> Result<Self, LogError> {
+        Ok(Self { log, topic, extent: log.extent(topic).await? })
+    }
+
+    pub fn ends(&self) -> Vec<Offset> {
+        self.extent.end.iter().map(|(_, end)| end).collect()
+    }
+
+    /// Verifies the partitions in which `ledger` trails by more than `slack` offsets.
+    pub async fn verify(&self, ledger: &Mutex<Ledger>, slack: u64) -> Result<(), LogError> {
+        let known = ledger.lock().clone();
+        for (partition, verified) in (0..).zip(known.verified()) {
+            let end = self.extent.end.get(partition);
+            if end.saturating_sub(verified.to) > slack {
+                let is_ours = |stamp: &Stamp| stamp.series == known.series();
+                let newest = self.newest(partition, verified.to..end, is_ours).await?;
+                ledger.lock().audited(partition, end, newest.map(|stamp| stamp.offset));
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds a ledger from the topic alone.
+    pub async fn discover(&self, lineage: Lineage) -> Result<Ledger, LogError> {
+        let mut newest = Vec::new();
+        for (partition, end) in self.extent.end.iter() {
+            let is_ours = |stamp: &Stamp| lineage.width_of(stamp.series).is_some();
+            let recent = end.saturating_sub(DISCOVERY_OFFSETS)..end;
+            newest.push(self.newest(partition, recent, is_ours).await?);
+        }
+        Ok(Ledger::from_stamps(lineage, &self.ends(), &newest))
+    }
+
+    /// Readers drop a stamp that does not advance, so the newest of a series is its highest. It is
+    /// usually near the end, so the search goes backwards, in growing windows.
+    async fn newest(
+        &self,
+        partition: Partition,
+        within: Range<Offset>,
+        wanted: impl Fn(&Stamp) -> bool,
+    ) -> Result<Option<Stamp>, LogError> {
+        let floor = within.start.max(self.extent.start.get(partition));
+        let (mut end, mut window) = (within.end, FIRST_WINDOW_OFFSETS);
+        let mut newest = None;
+        while newest.is_none() && end > floor {
+            let start = end.saturating_sub(window).max(floor);
+            let mut next = start;
+            while next < end {
+                let epoch = &self.extent.epoch;
+                let page = self.log.fetch(self.topic, epoch, partition, next, PAGE_BYTES).await?;
+                if page.range.is_empty() {
+                    let topic = self.topic;
+                    return Err(LogError::Unavailable(format!(
+                        "{topic} is not readable to its end"
+                    )));
+                }
+                let entries = page.entries.iter().filter(|entry| entry.offset < end);
+                newest = entries.filter_map(|entry| entry.record.stamp).rfind(&wanted).or(newest);
+                next = page.range.end;
+            }
+            (end, window) = (start, window.saturating_mul(8));
+        }
+        Ok(newest)
+    }
+}

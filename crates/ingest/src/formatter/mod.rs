@@ -1,0 +1,148 @@
+//! Formatters turn a source's journal into an app's topic.
+//!
+//! There is one for each app and journal partition. A consumer group spreads them over the
+//! replicas, but nothing relies on it: two may run at once, since each stamps its outputs with
+//! their journal position and readers drop a stamp that does not advance.
+
+mod audit;
+mod ledger;
+mod progress;
+mod series;
+mod shift;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fanwire_config::{App, Config};
+use fanwire_log::Log;
+use fanwire_model::{Epoch, Partition};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info, info_span};
+
+use self::progress::Progress;
+use self::shift::Shift;
+use crate::retry::persist;
+
+/// What the formatters of one app share.
+pub struct Formatter {
+    log: Log,
+    app: String,
+    settings: fanwire_config::Formatter,
+    journal_topic: String,
+    app_topic: String,
+    dead_letter_topic: String,
+    group: String,
+    checkpoint_name: String,
+}
+
+impl Formatter {
+    /// `None` for an app that has no source.
+    pub fn new(config: &Config, log: &Log, name: &str, app: &App) -> Option<Self> {
+        let settings = app.formatter.clone()?;
+        Some(Self {
+            log: log.clone(),
+            app: name.to_owned(),
+            journal_topic: config.sources.get(&settings.source)?.journal.name.clone(),
+            settings,
+            app_topic: app.topic.name.clone(),
+            dead_letter_topic: config.dead_letters.name.clone(),
+            group: format!("{}.format.{name}", config.prefix()),
+            checkpoint_name: format!("{}.formatted.{name}", config.prefix()),
+        })
+    }
+
+    pub fn source(&self) -> &str {
+        &self.settings.source
+    }
+
+    /// Fixes where a new app begins, and returns the journal's epoch. The source must accept
+    /// nothing until this is done, or "from now" could come to mean after its first messages.
+    pub async fn enrol(&self) -> anyhow::Result<Epoch> {
+        // Read before the check, so that a replica that loses the race saves an early position.
+        let journal = self.log.extent(&self.journal_topic).await?;
+        if !self.has_checkpoint(0).await? {
+            let beginning = if self.settings.backfill { &journal.start } else { &journal.end };
+            // Partition 0 stands for the whole app, so it is saved last.
+            for partition in (0..beginning.len() as Partition).rev() {
+                if !self.has_checkpoint(partition).await? {
+                    let next = beginning.get(partition);
+                    self.save(partition, Progress::starting_at(journal.epoch.clone(), next))
+                        .await?;
+                }
+            }
+            info!(app = self.app, backfill = self.settings.backfill, "enrolled a new app");
+        }
+        Ok(journal.epoch)
+    }
+
+    /// Formats the partitions that fall to this replica, until stopped. `journal` is the epoch
+    /// that [`Self::enrol`] gave.
+    pub async fn run(self, journal: Epoch, stop: CancellationToken) {
+        let this = Arc::new(self);
+        let mut membership = this.log.join(&this.group, &this.journal_topic);
+        let mut assigned = BTreeMap::<Partition, CancellationToken>::new();
+        let mut actors = FuturesUnordered::new();
+        loop {
+            let partitions = tokio::select! {
+                partitions = membership.changed() => partitions,
+                Some(ended) = actors.next() => {
+                    crate::propagate_panic(ended);
+                    continue;
+                }
+                () = stop.cancelled() => break,
+            };
+            for (_, revoke) in assigned.extract_if(.., |held, _| !partitions.contains(held)) {
+                revoke.cancel();
+            }
+            for partition in partitions {
+                assigned.entry(partition).or_insert_with(|| {
+                    let revoke = stop.child_token();
+                    let span = info_span!("formatter", app = this.app, partition);
+                    let actor = this.clone().format(partition, journal.clone(), revoke.clone());
+                    actors.push(AbortOnDropHandle::new(tokio::spawn(actor.instrument(span))));
+                    revoke
+                });
+            }
+        }
+        while let Some(ended) = actors.next().await {
+            crate::propagate_panic(ended);
+        }
+    }
+
+    async fn format(
+        self: Arc<Self>,
+        partition: Partition,
+        journal: Epoch,
+        stop: CancellationToken,
+    ) {
+        let work_a_shift = async || {
+            let taking_over = Shift::take_over(&self, partition, &journal);
+            match stop.run_until_cancelled(taking_over).await {
+                Some(shift) => shift?.work(&stop).await,
+                None => Ok(()),
+            }
+        };
+        while !stop.is_cancelled() {
+            persist("format", &work_a_shift).await;
+        }
+    }
+
+    async fn has_checkpoint(&self, partition: Partition) -> anyhow::Result<bool> {
+        let (name, topic) = (&self.checkpoint_name, &self.journal_topic);
+        Ok(self.log.load_checkpoint(name, topic, partition).await?.is_some())
+    }
+
+    async fn load(&self, partition: Partition) -> anyhow::Result<Option<Progress>> {
+        let (name, topic) = (&self.checkpoint_name, &self.journal_topic);
+        let checkpoint = self.log.load_checkpoint(name, topic, partition).await?;
+        checkpoint.as_ref().map(Progress::decode).transpose()
+    }
+
+    async fn save(&self, partition: Partition, progress: Progress) -> anyhow::Result<()> {
+        let (name, topic) = (&self.checkpoint_name, &self.journal_topic);
+        Ok(self.log.save_checkpoint(name, topic, partition, &progress.encode()?).await?)
+    }
+}

@@ -1,0 +1,171 @@
+//! A formatter's checkpoint.
+//!
+//! Any checkpoint that was ever true stays safe to resume from, so a late save by a deposed
+//! formatter costs only a longer replay.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use fanwire_log::{Checkpoint, MAX_CHECKPOINT_STATE_BYTES};
+use fanwire_model::wire::GapReason;
+use fanwire_model::{Epoch, Offset, Partition};
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{Ledger, Verified};
+use super::series::Lineage;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    v: u32,
+    /// Every output and dead letter of the journal before this offset is in the log.
+    #[serde(skip)]
+    pub next: Offset,
+    pub journal: Epoch,
+    /// How often the journal has lost its end, and so reused offsets within one epoch.
+    truncations: u32,
+    /// `None` until a formatter has looked at the app's topic.
+    output: Option<Output>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Output {
+    epoch: Epoch,
+    width: std::num::NonZeroU16,
+    /// By partition. One that is missing has to be audited from its start.
+    verified_to: Vec<Offset>,
+    /// The highest stamps, where they are at or past `next`. Lower ones cannot matter again.
+    ahead: BTreeMap<Partition, Offset>,
+}
+
+impl Progress {
+    pub fn starting_at(journal: Epoch, next: Offset) -> Self {
+        Self { v: VERSION, next, journal, truncations: 0, output: None }
+    }
+
+    pub fn lineage(&self, app: &str, partition: Partition) -> Lineage {
+        Lineage::new(app, &self.journal, partition, self.truncations)
+    }
+
+    /// The ledger that was saved, if it is of this life of the app's topic.
+    pub fn ledger(&self, lineage: Lineage, topic: &Epoch) -> Option<Ledger> {
+        let output = self.output.as_ref().filter(|output| output.epoch == *topic)?;
+        let verified = (0..output.width.get()).map(|partition| Verified {
+            to: output.verified_to.get(usize::from(partition)).copied().unwrap_or(0),
+            highest: output.ahead.get(&partition.into()).copied(),
+        });
+        Some(Ledger::new(lineage, verified))
+    }
+
+    pub fn advanced(&self, next: Offset, ledger: &Ledger, topic: &Epoch) -> Self {
+        let highest = (0..).zip(ledger.verified()).filter_map(|(p, v)| Some((p, v.highest?)));
+        let output = ledger.width().try_into().ok().map(|width| Output {
+            epoch: topic.clone(),
+            width,
+            verified_to: ledger.verified().map(|verified| verified.to).collect(),
+            ahead: highest.filter(|&(_, highest)| highest >= next).collect(),
+        });
+        Self { next, output, ..self.clone() }
+    }
+
+    /// Where to go on after the journal's reader had to jump to `next` of `journal`.
+    pub fn after_gap(self, reason: GapReason, journal: Epoch, next: Offset) -> Self {
+        if journal != self.journal {
+            Self::starting_at(journal, next)
+        } else if reason == GapReason::Ahead {
+            Self { next, truncations: self.truncations + 1, output: None, ..self }
+        } else {
+            Self { next, ..self }
+        }
+    }
+
+    pub fn encode(mut self) -> anyhow::Result<Checkpoint> {
+        let mut state = serde_json::to_string(&self)?;
+        if let Some(output) =
+            self.output.as_mut().filter(|_| state.len() > MAX_CHECKPOINT_STATE_BYTES)
+        {
+            output.verified_to.clear();
+            output.ahead.clear();
+            state = serde_json::to_string(&self)?;
+        }
+        Ok(Checkpoint { offset: self.next, state })
+    }
+
+    pub fn decode(checkpoint: &Checkpoint) -> anyhow::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            v: u32,
+        }
+        const FOREIGN: &str = "the checkpoint was not written by a formatter";
+        let Versioned { v } = serde_json::from_str(&checkpoint.state).context(FOREIGN)?;
+        ensure!(v == VERSION, "the checkpoint has version {v}, and this Fanwire reads {VERSION}");
+        let progress = serde_json::from_str(&checkpoint.state).context(FOREIGN)?;
+        Ok(Self { next: checkpoint.offset, ..progress })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn topic() -> Epoch {
+        Epoch::of_topic("app")
+    }
+
+    fn progress(next: Offset, verified: &[Verified]) -> Progress {
+        let first = Progress::starting_at(Epoch::of_topic("raw"), 0);
+        let ledger = Ledger::new(first.lineage("fleet", 0), verified.iter().copied());
+        first.advanced(next, &ledger, &topic())
+    }
+
+    fn restored(progress: &Progress, topic: &Epoch) -> Option<Vec<Verified>> {
+        Some(progress.ledger(progress.lineage("fleet", 0), topic)?.verified().collect())
+    }
+
+    #[test]
+    fn version_1_reads_and_writes_as_released() {
+        let state = concat!(
+            r#"{"v":1,"journal":"v1.raw","truncations":0,"#,
+            r#""output":{"epoch":"v1.app","width":2,"verified_to":[30,12],"ahead":{"1":44}}}"#
+        );
+        let ahead = Verified { to: 12, highest: Some(44) };
+        let saved = progress(40, &[Verified { to: 30, highest: Some(39) }, ahead]);
+        let checkpoint = saved.clone().encode().unwrap();
+        assert_eq!((checkpoint.offset, checkpoint.state.as_str()), (40, state));
+
+        let loaded = Progress::decode(&checkpoint).unwrap();
+        assert_eq!(loaded, saved);
+        assert_eq!(
+            restored(&loaded, &topic()).unwrap(),
+            [Verified { to: 30, highest: None }, ahead]
+        );
+        assert_eq!(restored(&loaded, &Epoch::of_topic("recreated")), None);
+    }
+
+    #[test]
+    fn a_newer_version_is_refused() {
+        let checkpoint = Checkpoint { offset: 1, state: r#"{"v":2}"#.into() };
+        assert!(Progress::decode(&checkpoint).unwrap_err().to_string().contains("version 2"));
+    }
+
+    #[test]
+    fn a_topic_too_wide_to_save_keeps_its_width_and_is_audited_afresh() {
+        let wide = progress(1, &[Verified { to: 1 << 40, highest: Some(7) }; 1000]);
+        let checkpoint = wide.encode().unwrap();
+        assert!(checkpoint.state.len() <= MAX_CHECKPOINT_STATE_BYTES);
+        let loaded = Progress::decode(&checkpoint).unwrap();
+        assert_eq!(restored(&loaded, &topic()).unwrap(), [Verified::default(); 1000]);
+    }
+
+    #[test]
+    fn reused_journal_offsets_start_a_new_lineage() {
+        let before = progress(40, &[Verified::default()]);
+        let after = |reason, journal| {
+            before.clone().after_gap(reason, Epoch::of_topic(journal), 7).lineage("fleet", 0)
+        };
+        assert_eq!(after(GapReason::Expired, "raw"), before.lineage("fleet", 0));
+        assert_ne!(after(GapReason::Ahead, "raw"), before.lineage("fleet", 0));
+        assert_ne!(after(GapReason::Recreated, "new"), before.lineage("fleet", 0));
+    }
+}

@@ -1,0 +1,84 @@
+//! A delivery's routing key and headers, as the JSON that expressions see in `$meta`.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use lapin::types::{AMQPValue, FieldTable};
+use serde::{Serialize, Serializer};
+
+pub fn encode(routing_key: &str, headers: Option<&FieldTable>) -> Option<Bytes> {
+    #[derive(Serialize)]
+    struct Meta<'a> {
+        routing_key: &'a str,
+        headers: Table<'a>,
+    }
+    serde_json::to_vec(&Meta { routing_key, headers: Table(headers) }).ok().map(Bytes::from)
+}
+
+struct Table<'a>(Option<&'a FieldTable>);
+
+impl Serialize for Table<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let fields = self.0.into_iter().flatten();
+        json.collect_map(fields.map(|(name, value)| (name.as_str(), Value(value))))
+    }
+}
+
+/// The recursion is bounded by the depth that lapin's parser accepts.
+struct Value<'a>(&'a AMQPValue);
+
+impl Serialize for Value<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            AMQPValue::Void => json.serialize_unit(),
+            AMQPValue::Boolean(value) => value.serialize(json),
+            AMQPValue::ShortShortInt(value) => value.serialize(json),
+            AMQPValue::ShortShortUInt(value) => value.serialize(json),
+            AMQPValue::ShortInt(value) => value.serialize(json),
+            AMQPValue::ShortUInt(value) => value.serialize(json),
+            AMQPValue::LongInt(value) => value.serialize(json),
+            AMQPValue::LongUInt(value) => value.serialize(json),
+            AMQPValue::LongLongInt(value) => value.serialize(json),
+            AMQPValue::Float(value) => value.serialize(json),
+            AMQPValue::Double(value) => value.serialize(json),
+            AMQPValue::Timestamp(seconds) => seconds.serialize(json),
+            AMQPValue::DecimalValue(decimal) => {
+                (f64::from(decimal.value) / 10_f64.powi(decimal.scale.into())).serialize(json)
+            }
+            AMQPValue::ShortString(text) => text.as_str().serialize(json),
+            AMQPValue::LongString(text) => String::from_utf8_lossy(text.as_bytes()).serialize(json),
+            AMQPValue::ByteArray(bytes) => STANDARD.encode(bytes.as_slice()).serialize(json),
+            AMQPValue::FieldArray(items) => json.collect_seq(items.as_slice().iter().map(Value)),
+            AMQPValue::FieldTable(table) => Table(Some(table)).serialize(json),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lapin::types::DecimalValue;
+
+    use super::*;
+
+    #[test]
+    fn headers_of_every_shape_become_plain_json() {
+        let items = vec![
+            AMQPValue::LongLongInt(i64::MAX),
+            AMQPValue::Double(f64::NAN),
+            AMQPValue::DecimalValue(DecimalValue { scale: 2, value: 125 }),
+            AMQPValue::ByteArray(vec![0xff].into()),
+            AMQPValue::FieldTable(FieldTable::default()),
+        ];
+        let mut headers = FieldTable::default();
+        headers.insert("list".into(), AMQPValue::FieldArray(items.into()));
+        headers.insert("text".into(), AMQPValue::LongString("a\"b".into()));
+        assert_eq!(
+            encode("bus.18", Some(&headers)).unwrap(),
+            concat!(
+                r#"{"routing_key":"bus.18","headers":"#,
+                r#"{"list":[9223372036854775807,null,1.25,"/w==",{}],"text":"a\"b"}}"#
+            )
+        );
+        assert_eq!(encode("", None).unwrap(), r#"{"routing_key":"","headers":{}}"#);
+    }
+}
