@@ -1,1 +1,4 @@
-//! The chaos checker and the benchmarks.
+//! Checks and measurements that are too long, or need too much of the machine, to be tests.
+
+pub mod chaos;
+pub mod recording;

@@ -49,6 +49,16 @@ pub struct Message {
     pub redelivered: bool,
 }
 
+/// Tells a frame that breaks the protocol from a connection that broke.
+#[derive(Debug)]
+pub struct Malformed(String);
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "malformed frame {}", self.0)
+    }
+}
+
 #[derive(Deserialize)]
 struct Members<'a> {
     op: Option<&'a str>,
@@ -74,7 +84,7 @@ fn even_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>
 
 impl Frame {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::read(text).with_context(|| format!("malformed frame {text:.300}"))
+        Self::read(text).with_context(|| Malformed(format!("{text:.300}")))
     }
 
     fn read(text: &str) -> Result<Self> {

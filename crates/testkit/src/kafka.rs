@@ -12,7 +12,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::{PATIENCE, Placement};
@@ -84,6 +84,18 @@ impl Kafka {
             Ok(placement(delivery.partition, delivery.offset))
         });
         placements.collect()
+    }
+
+    /// How many records the topic has ever taken.
+    pub async fn length(&self, topic: &str) -> Result<u64> {
+        let (producer, topic) = (self.producer.clone(), topic.to_owned());
+        let length = move || {
+            let metadata = producer.client().fetch_metadata(Some(&topic), PATIENCE)?;
+            let end = |partition| producer.client().fetch_watermarks(&topic, partition, PATIENCE);
+            let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+            partitions.map(|partition| Ok(end(partition.id())?.1.unsigned_abs())).sum()
+        };
+        tokio::task::spawn_blocking(length).await?
     }
 
     /// Every record that the topic holds now, duplicates too, in the order of their placements.

@@ -3,10 +3,12 @@
 //! Nothing here is built from the product's code: it sees Fanwire from outside, as a user does, so
 //! a mistake in the product cannot cancel itself out in the check.
 
+mod archive;
 mod client;
 mod frame;
 mod kafka;
 mod node;
+pub mod pipeline;
 mod port;
 mod process;
 mod rabbit;
@@ -18,8 +20,9 @@ mod wait;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+pub use archive::{Archive, ArchivedRow};
 pub use client::Client;
-pub use frame::{Cursor, Frame, Message, Placement, SubId};
+pub use frame::{Cursor, Frame, Malformed, Message, Placement, SubId};
 pub use kafka::{Kafka, KafkaRecord};
 pub use node::{Node, Role};
 pub use port::Port;

@@ -1,0 +1,148 @@
+//! The system under test.
+
+use anyhow::Result;
+use fanwire_testkit::{KafkaCluster, Node, Process, Rabbit, Role, Server, ServerKind, Stack};
+
+use super::Options;
+use super::schedule::Target;
+
+/// The source of the numbered messages, and its queue.
+pub const SOURCE: &str = "numbers";
+/// The app that carries them.
+pub const STREAM_APP: &str = "stream";
+/// The app that snapshots are taken of.
+pub const STATE_APP: &str = "state";
+
+pub struct Cluster {
+    pub groups: Vec<Group>,
+    pub addresses: Addresses,
+}
+
+/// Stays true through every restart.
+pub struct Addresses {
+    pub stack: Stack,
+    pub rabbitmq: Option<String>,
+    /// The root of each publish API.
+    pub ingests: Vec<String>,
+    /// Each WebSocket URL.
+    pub edges: Vec<String>,
+    pub http: reqwest::Client,
+}
+
+pub struct Group {
+    pub target: Target,
+    pub members: Vec<Member>,
+}
+
+pub enum Member {
+    Server(Server),
+    Node(Node),
+}
+
+impl Cluster {
+    pub async fn start(options: &Options) -> Result<Self> {
+        if options.embedded { Self::embedded(options).await } else { Self::separate().await }
+    }
+
+    async fn embedded(options: &Options) -> Result<Self> {
+        let stack = Stack::embedded();
+        let id = if options.without_ids { "" } else { "id = '.n'" };
+        let node = Node::start(Role::All, &config(&stack, &format!("type = 'http'\n{id}"))).await?;
+        let addresses = Addresses {
+            stack,
+            rabbitmq: None,
+            ingests: vec![node.ingest_url("")],
+            edges: vec![node.ws_url()],
+            http: node.http().clone(),
+        };
+        let groups = vec![Group { target: Target::Embedded, members: vec![Member::Node(node)] }];
+        Ok(Self { groups, addresses })
+    }
+
+    async fn separate() -> Result<Self> {
+        let (kafka, rabbitmq, mongodb, redis) = tokio::try_join!(
+            KafkaCluster::start(3),
+            Server::start(ServerKind::RabbitMq),
+            Server::start(ServerKind::MongoDb),
+            Server::start(ServerKind::Redis),
+        )?;
+        let stack = Stack {
+            kafka: Some(kafka.brokers()),
+            mongodb: Some(mongodb.url()),
+            redis: Some(redis.url()),
+            ..Stack::embedded()
+        };
+        let source = format!("type = 'rabbitmq'\nurl = '{}'\nqueue = '{SOURCE}'", rabbitmq.url());
+        let config = format!("kafka.replication = 3\n{}", config(&stack, &source));
+        let pair = async |role| {
+            tokio::try_join!(Node::start(role, &config), Node::start(role, &config))
+                .map(<[_; 2]>::from)
+        };
+        let (ingests, edges) = tokio::try_join!(pair(Role::Ingest), pair(Role::Edge))?;
+        Rabbit::connect(&rabbitmq.url()).await?.await_consumer(SOURCE).await?;
+
+        let addresses = Addresses {
+            stack,
+            rabbitmq: Some(rabbitmq.url()),
+            ingests: ingests.iter().map(|node| node.ingest_url("")).collect(),
+            edges: edges.iter().map(Node::ws_url).collect(),
+            http: edges[0].http().clone(),
+        };
+        let groups = [
+            (Target::Ingest, ingests.map(Member::Node).into()),
+            (Target::Edge, edges.map(Member::Node).into()),
+            (Target::Kafka, kafka.nodes.into_iter().map(Member::Server).collect()),
+            (Target::RabbitMq, vec![Member::Server(rabbitmq)]),
+            (Target::MongoDb, vec![Member::Server(mongodb)]),
+            (Target::Redis, vec![Member::Server(redis)]),
+        ];
+        let groups = groups.map(|(target, members)| Group { target, members }).into();
+        Ok(Self { groups, addresses })
+    }
+}
+
+/// Three settings are far below their defaults, so that a short run sees many pings, catch-up from
+/// the log as well as from memory, and snapshots loaded as well as cached.
+fn config(stack: &Stack, source: &str) -> String {
+    stack.config(&format!(
+        "edge.heartbeat = '1s'
+         edge.tail_size = '2 MiB'
+         edge.cache_ttl = '2s'
+
+         [sources.{SOURCE}]
+         {source}
+
+         [apps.{STREAM_APP}]
+         source = '{SOURCE}'
+         channel = '.ch'
+         partitions = 4
+         public = true
+
+         [apps.{STATE_APP}]
+         partitions = 3
+         public = true"
+    ))
+}
+
+impl Group {
+    /// A process that ends by itself is a failure, which a restart must not hide.
+    pub fn ensure_running(&mut self) -> Result<()> {
+        self.members.iter_mut().try_for_each(|member| member.process().ensure_running())
+    }
+}
+
+impl Member {
+    pub fn process(&mut self) -> &mut Process {
+        match self {
+            Self::Server(server) => server,
+            Self::Node(node) => node,
+        }
+    }
+
+    pub async fn restart(&mut self) -> Result<()> {
+        match self {
+            Self::Server(server) => server.restart().await,
+            Self::Node(node) => node.restart().await,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Numbered messages flow to resuming clients while a seeded schedule breaks every process on the
+//! way. Then all is healed and drained, and what was received is compared with what was
+//! acknowledged. A second app, under constant writes and deletes, does the same for snapshots.
+//!
+//! Everything runs on one thread, which leaves the other cores to the system under test.
+
+mod archive;
+mod check;
+mod cluster;
+mod nemesis;
+mod numbered;
+mod publisher;
+mod readers;
+mod report;
+mod schedule;
+mod session;
+mod snapshots;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fanwire_testkit::PATIENCE;
+use fastrand::Rng;
+use futures_util::future::try_join_all;
+use tokio::task::LocalSet;
+use tokio::time::{Instant, sleep};
+
+use self::check::{SnapshotChecker, StreamChecker};
+use self::cluster::{Addresses, Cluster};
+use self::numbered::CHANNELS;
+use self::publisher::Publisher;
+use self::report::{Evidence, Report};
+use self::schedule::{Schedule, Target};
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Options {
+    /// One run for each. A seed fixes the faults, and the message that each one strikes at
+    #[arg(long = "seed", value_name = "SEED", value_delimiter = ',', default_value = "1,2,3")]
+    seeds: Vec<u64>,
+    /// Messages in each run
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..=100_000_000))]
+    messages: u64,
+    /// Faults in each run
+    #[arg(long, default_value_t = 100)]
+    faults: u16,
+    /// Snapshot subscriptions in each run
+    #[arg(long, default_value_t = 1000)]
+    snapshots: u16,
+    /// Messages a second, on average, while faults allow
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// Run `fanwire run` on the embedded store instead, and kill that
+    #[arg(long)]
+    embedded: bool,
+    /// Leave duplicate removal nothing to go on. The run must then fail, which checks the checker
+    #[arg(long)]
+    without_ids: bool,
+}
+
+/// Whether every run was free of anomalies.
+pub async fn run(options: Options) -> Result<bool> {
+    let mut passed = true;
+    for &seed in &options.seeds {
+        let report = LocalSet::new().run_until(run_seed(&options, seed)).await?;
+        println!("{report}");
+        passed &= report.passed();
+    }
+    Ok(passed)
+}
+
+/// What the tasks of one run share.
+struct Run {
+    options: Options,
+    addresses: Addresses,
+    started: Instant,
+    stream: RefCell<StreamChecker>,
+    snapshots: RefCell<SnapshotChecker>,
+    evidence: RefCell<Evidence>,
+    /// Messages that the traffic may not run past yet. Each fault has one until it strikes.
+    gates: RefCell<BTreeSet<(u64, Target)>>,
+    /// All is published, or the publisher gave up.
+    traffic_ended: Cell<bool>,
+}
+
+impl Run {
+    fn delivered(&self) -> u64 {
+        self.stream.borrow().delivered()
+    }
+
+    /// Waits for the traffic to reach a message. False if it ended first.
+    async fn reach(&self, number: u64) -> bool {
+        let reached = || self.stream.borrow().acknowledged() >= number;
+        until(|| reached() || self.traffic_ended.get()).await;
+        reached()
+    }
+
+    /// Lets `work` run for as long as readers keep receiving. The checker accounts for the rest.
+    async fn while_delivering(&self, work: impl Future<Output = ()>) {
+        let stalled = async {
+            let (mut deliveries, mut since) = (0, Instant::now());
+            until(|| {
+                let now = self.stream.borrow().deliveries();
+                if now > deliveries {
+                    (deliveries, since) = (now, Instant::now());
+                }
+                since.elapsed() > PATIENCE
+            })
+            .await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = stalled => self.note(format_args!("nothing has arrived for {PATIENCE:?}")),
+        }
+    }
+
+    fn note(&self, event: std::fmt::Arguments<'_>) {
+        let (seconds, delivered) = (self.started.elapsed().as_secs_f32(), self.delivered());
+        eprintln!("{seconds:6.1} s {delivered:>8} delivered  {event}");
+    }
+}
+
+async fn until(mut condition: impl FnMut() -> bool) {
+    while !condition() {
+        sleep(Duration::from_millis(20)).await;
+    }
+}
+
+async fn run_seed(options: &Options, seed: u64) -> Result<Report> {
+    let mut rng = Rng::with_seed(seed);
+    let schedule =
+        Schedule::new(options.embedded, options.faults.into(), options.messages, &mut rng);
+    eprintln!("Starting the processes for seed {seed}");
+    let Cluster { mut groups, addresses } = Cluster::start(options).await?;
+    let stream_origin = session::present_cursor(&addresses, cluster::STREAM_APP).await?;
+    let state_origin = session::present_cursor(&addresses, cluster::STATE_APP).await?;
+    let run = Rc::new(Run {
+        options: options.clone(),
+        addresses,
+        started: Instant::now(),
+        stream: RefCell::new(StreamChecker::new(options.messages)),
+        snapshots: RefCell::default(),
+        evidence: RefCell::default(),
+        gates: RefCell::new(
+            schedule.faults.iter().map(|fault| (fault.at, fault.target)).collect(),
+        ),
+        traffic_ended: Cell::new(false),
+    });
+
+    let mut readers = readers::start_roaming(&run, &stream_origin, &mut rng);
+    let mut writers = snapshots::start_writers(&run, &mut rng);
+    writers.spawn_local(publisher::send_refused(run.clone()));
+    let subscriptions = tokio::task::spawn_local(snapshots::open_all(run.clone(), rng.fork()));
+    let mut publisher = Publisher::new(&run);
+    let traffic = async {
+        run.while_delivering(publisher.publish_paced(0..options.messages)).await;
+        run.traffic_ended.set(true);
+        Ok(())
+    };
+    let faults = groups.iter_mut().map(|group| nemesis::afflict(&run, group, &schedule));
+    tokio::try_join!(traffic, try_join_all(faults))?;
+
+    run.note(format_args!("all is healed; draining"));
+    readers.extend(readers::start_replays(&run, &stream_origin));
+    let drain = async {
+        publisher.publish(options.messages..options.messages + CHANNELS).await;
+        for reader in &mut readers {
+            let _done = reader.await;
+        }
+    };
+    run.while_delivering(drain).await;
+    subscriptions.await?;
+    writers.shutdown().await;
+
+    run.note(format_args!("reading the log and the archive"));
+    let state_log = snapshots::read_log(&run, state_origin).await?;
+    let archive = archive::check(&run, &groups).await;
+    groups.iter_mut().try_for_each(cluster::Group::ensure_running)?;
+
+    let mut findings = run.stream.borrow().findings();
+    run.snapshots.borrow().judge(&state_log, &mut findings);
+    Ok(Report::new(&run, seed, findings, archive))
+}

@@ -1,0 +1,129 @@
+//! The outcome of one run.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Run;
+use super::check::{Anomaly, Findings};
+use super::schedule::{Action, Target};
+
+/// Shows that the run did exercise recovery, so that an idle one cannot pass.
+#[derive(Debug, Default)]
+pub struct Evidence {
+    pub faults: Vec<(Target, Action)>,
+    pub resumes_after_cut: u64,
+    pub resumes_after_leaving: u64,
+    /// Later messages were delivered while the ingest that held the queue was still frozen.
+    pub takeovers: u64,
+    pub failed_sends: u64,
+    pub sent_twice: u64,
+    pub refused: u64,
+    pub snapshot_retries: u64,
+    /// In the journal, and in the app's topic. The embedded store is not looked into.
+    pub copies_in_log: Option<(u64, u64)>,
+}
+
+pub struct Report {
+    seed: u64,
+    elapsed: Duration,
+    messages: u64,
+    deliveries: u64,
+    snapshots: usize,
+    state_writes: usize,
+    evidence: Evidence,
+    findings: Findings,
+    archive: anyhow::Result<()>,
+}
+
+impl Report {
+    pub(super) fn new(
+        run: &Run,
+        seed: u64,
+        findings: Findings,
+        archive: anyhow::Result<()>,
+    ) -> Self {
+        let (stream, snapshots) = (run.stream.borrow(), run.snapshots.borrow());
+        let mut evidence = run.evidence.take();
+        evidence.faults.sort_unstable();
+        Self {
+            seed,
+            elapsed: run.started.elapsed(),
+            messages: stream.acknowledged(),
+            deliveries: stream.deliveries(),
+            snapshots: snapshots.subscriptions(),
+            state_writes: snapshots.writes(),
+            evidence,
+            findings,
+            archive,
+        }
+    }
+
+    pub fn passed(&self) -> bool {
+        self.findings.is_empty() && self.archive.is_ok() && self.idleness().is_none()
+    }
+
+    /// What should have happened and did not.
+    fn idleness(&self) -> Option<&'static str> {
+        let Evidence { faults, resumes_after_cut, copies_in_log, .. } = &self.evidence;
+        let edge_killed =
+            [Target::Edge, Target::Embedded].map(|t| faults.contains(&(t, Action::Kill)));
+        if edge_killed.contains(&true) && *resumes_after_cut == 0 {
+            Some("no client was cut off")
+        } else if copies_in_log.is_some_and(|(journal, _)| journal == 0) {
+            Some("no message reached the journal twice")
+        } else if self.state_writes == 0 {
+            Some("the state app took no write")
+        } else {
+            None
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let evidence = &self.evidence;
+        let row = |f: &mut fmt::Formatter<'_>, name: &str, count: u64| {
+            writeln!(f, "  {name:<44}{count:>9}")
+        };
+
+        writeln!(f, "\nSeed {}, {} s", self.seed, self.elapsed.as_secs())?;
+        row(f, "faults injected", evidence.faults.len() as u64)?;
+        for same in evidence.faults.chunk_by(PartialEq::eq) {
+            row(f, &format!("  {:?}: {:?}", same[0].0, same[0].1), same.len() as u64)?;
+        }
+        row(f, "messages checked", self.messages)?;
+        row(f, "deliveries checked", self.deliveries)?;
+        row(f, "snapshot subscriptions checked", self.snapshots as u64)?;
+        row(f, "writes and deletes under them", self.state_writes as u64)?;
+
+        writeln!(f, "Recovery")?;
+        row(f, "resumes after being cut off", evidence.resumes_after_cut)?;
+        row(f, "resumes after leaving", evidence.resumes_after_leaving)?;
+        row(f, "takeovers from a frozen ingest", evidence.takeovers)?;
+        row(f, "snapshots asked for again", evidence.snapshot_retries)?;
+        row(f, "sends that failed and were retried", evidence.failed_sends)?;
+        row(f, "sends refused for a wrong key", evidence.refused)?;
+        row(f, "messages sent twice on purpose", evidence.sent_twice)?;
+        if let Some((journal, app)) = evidence.copies_in_log {
+            row(f, "surplus copies in the journal", journal)?;
+            row(f, "surplus copies in the app's topic", app)?;
+        }
+
+        writeln!(f, "Anomalies")?;
+        for (anomaly, name) in Anomaly::NAMES {
+            let finding = self.findings.get(anomaly);
+            row(f, name, finding.map_or(0, |finding| finding.count))?;
+            if let Some(finding) = finding {
+                writeln!(f, "    first: {}", finding.first_example)?;
+            }
+        }
+        match &self.archive {
+            Ok(()) => writeln!(f, "Archive: complete")?,
+            Err(error) => writeln!(f, "Archive: NOT complete: {error:#}")?,
+        }
+        if let Some(idleness) = self.idleness() {
+            writeln!(f, "The run proves nothing: {idleness}")?;
+        }
+        write!(f, "Seed {} {}", self.seed, if self.passed() { "passed" } else { "FAILED" })
+    }
+}

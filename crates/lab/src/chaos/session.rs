@@ -1,0 +1,96 @@
+//! One subscription on one connection, which may end at any moment.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use fanwire_testkit::{Client, Cursor, Frame, Malformed, Message, SubId};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::Run;
+use super::check::Anomaly;
+use super::cluster::Addresses;
+use super::numbered::Scope;
+
+/// Pings come every second, so an edge that is silent for this long is frozen.
+const MAX_SILENCE: Duration = Duration::from_secs(4);
+/// A snapshot is answered only once it has been loaded.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The cursor that a new subscriber of `app` is given.
+pub async fn present_cursor(addresses: &Addresses, app: &str) -> Result<Cursor> {
+    let mut client = Client::connect(&addresses.edges[0], None).await?;
+    let sub = client.subscribe(&format!("{app}:**")).await?;
+    client.cursor(sub).cloned().context("`subscribed` came without a cursor")
+}
+
+pub enum Event {
+    Message(Message),
+    Live,
+    Ping,
+}
+
+pub struct Session<'a> {
+    run: &'a Run,
+    client: Client,
+    sub: SubId,
+}
+
+impl<'a> Session<'a> {
+    /// Resumes from `cursor`, or without one asks for a snapshot. `None`, after a pause, on failure.
+    pub async fn open(
+        run: &'a Run,
+        edge: usize,
+        app: &str,
+        scope: Scope,
+        cursor: Option<&Cursor>,
+    ) -> Option<Self> {
+        let edges = &run.addresses.edges;
+        let options: Value =
+            cursor.map_or(json!({"snapshot": true}), |cursor| json!({"cursor": cursor}));
+        let open = async {
+            let mut client = Client::connect(&edges[edge % edges.len()], None).await?;
+            let sub = client.subscribe_with(&format!("{app}:{scope}"), options).await?;
+            anyhow::Ok(Self { run, client, sub })
+        };
+        let session = timeout(OPEN_TIMEOUT, open).await.ok().and_then(Result::ok);
+        if session.is_none() {
+            sleep(RECONNECT_PAUSE).await;
+        }
+        session
+    }
+
+    /// Covers exactly the events so far. `None` until a snapshot is over.
+    pub fn cursor(&self) -> Option<&Cursor> {
+        self.client.cursor(self.sub)
+    }
+
+    /// `None` when it is time to reconnect. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Event> {
+        let event = self.read().await;
+        if let Err(error) = &event
+            && error.is::<Malformed>()
+        {
+            self.run.stream.borrow_mut().on_anomaly(Anomaly::Corrupted, format_args!("{error:#}"));
+        }
+        event.ok()
+    }
+
+    async fn read(&mut self) -> Result<Event> {
+        match timeout(MAX_SILENCE, self.client.recv()).await?? {
+            Frame::Message(message) => Ok(Event::Message(message)),
+            Frame::Control(control) if control["op"] == "live" => Ok(Event::Live),
+            Frame::Control(control) if control["op"] == "ping" => Ok(Event::Ping),
+            Frame::Control(control) if control["op"] == "gap" => {
+                // Nothing expires during a run, so no gap is excusable.
+                self.run
+                    .stream
+                    .borrow_mut()
+                    .on_anomaly(Anomaly::Skipped, format_args!("{control}"));
+                Ok(Event::Ping)
+            }
+            other => bail!("{other:?}"),
+        }
+    }
+}
