@@ -48,6 +48,18 @@ impl Message {
         write_string(out, &self.channel);
         write_number(out, br#","p":"#, self.partition);
         write_number(out, br#","o":"#, self.offset);
+        self.write_content(out);
+    }
+
+    /// Like [`Self::write_members`], for a row of a snapshot. A row has no position, so no client
+    /// can move its cursor by one.
+    pub fn write_row_members(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(br#""ch":"#);
+        write_string(out, &self.channel);
+        self.write_content(out);
+    }
+
+    fn write_content(&self, out: &mut Vec<u8>) {
         write_number(out, br#","ts":"#, self.timestamp_ms);
         if let Some(user) = &self.user {
             out.extend_from_slice(br#","user":"#);

@@ -162,9 +162,13 @@ pub enum Reply<'a> {
     /// The snapshot or backlog is over.
     Live { sub: SubId, cursor: &'a Cursor },
     /// Messages were missed. Delivery goes on from `cursor`.
-    Gap { sub: SubId, reason: GapReason, cursor: &'a Cursor },
-    /// A snapshot follows in place of a long backlog. The client drops its state and its cursor.
-    Reset { sub: SubId },
+    Gap {
+        sub: SubId,
+        reason: GapReason,
+        /// Absent when a snapshot follows.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cursor: Option<&'a Cursor>,
+    },
     Ping {
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         cursors: BTreeMap<SubId, &'a Cursor>,
@@ -196,6 +200,8 @@ pub enum GapReason {
     Lagged,
     /// The app's formatter had to pass over part of its source's journal.
     Skipped,
+    /// A snapshot follows in place of a long backlog, so the client starts afresh.
+    Snapshot,
 }
 
 /// Why a request failed, as the client is told.
@@ -224,6 +230,19 @@ pub enum ErrorCode {
 }
 
 impl ErrorCode {
+    pub fn http_status(self) -> u16 {
+        match self {
+            Self::BadRequest => 400,
+            Self::Unauthorized => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::AlreadySubscribed => 409,
+            Self::TooLarge => 413,
+            Self::TooMany | Self::RateLimited => 429,
+            Self::Unavailable => 503,
+        }
+    }
+
     pub fn because(self, why: impl ToString) -> Refusal {
         /// Messages quote what the client sent, which can be a megabyte.
         const MAX_MESSAGE_BYTES: usize = 512;

@@ -1,0 +1,175 @@
+//! Reading back from the log what the tail no longer holds.
+//!
+//! However many subscriptions wait, only a few reads are in flight, and each page serves all whose
+//! cursor lies in it. That is the admission control that a reconnect storm meets.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use fanwire_model::wire::SubId;
+use fanwire_model::{Offset, Partition};
+use hashbrown::HashMap;
+
+use super::errand::Fetched;
+use super::segment::Segment;
+use super::{AppId, ClientId};
+
+const MAX_FETCHES: usize = 2;
+/// Keeps the linear search short when pages are tiny.
+const MAX_PAGES: usize = 128;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wait {
+    pub app: AppId,
+    pub partition: Partition,
+    pub offset: Offset,
+    pub client: ClientId,
+    pub sub: SubId,
+}
+
+impl Wait {
+    fn first_at(app: AppId, partition: Partition, offset: Offset) -> Self {
+        Self { app, partition, offset, ..Self::default() }
+    }
+}
+
+struct Fetch {
+    app: AppId,
+    partition: Partition,
+    in_rotation: bool,
+    /// The topic changed under it.
+    void: bool,
+}
+
+pub struct Backfill {
+    waits: BTreeSet<Wait>,
+    fetches: Vec<Fetch>,
+    /// Reads alternate between the oldest cursor and the next in rotation. The first gathers
+    /// stragglers into one convoy that shares its pages. The second lets nobody starve behind it.
+    rotation: Wait,
+    rotation_is_next: bool,
+    pages: VecDeque<(AppId, Partition, Segment)>,
+    size_bytes: usize,
+    limit_bytes: usize,
+    /// Where the log was last seen to start.
+    starts: HashMap<(AppId, Partition), Offset>,
+}
+
+impl Backfill {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self {
+            waits: BTreeSet::new(),
+            fetches: Vec::new(),
+            rotation: Wait::default(),
+            rotation_is_next: false,
+            pages: VecDeque::new(),
+            size_bytes: 0,
+            limit_bytes,
+            starts: HashMap::new(),
+        }
+    }
+
+    pub fn segment_at(&self, app: AppId, partition: Partition, offset: Offset) -> Option<&Segment> {
+        self.pages
+            .iter()
+            .rfind(|page| (page.0, page.1) == (app, partition) && page.2.range.contains(&offset))
+            .map(|(_, _, segment)| segment)
+    }
+
+    pub fn log_start(&self, app: AppId, partition: Partition) -> Offset {
+        self.starts.get(&(app, partition)).copied().unwrap_or(0)
+    }
+
+    pub fn wait(&mut self, wait: Wait) {
+        self.waits.insert(wait);
+    }
+
+    pub fn cancel(&mut self, wait: Wait) {
+        self.waits.remove(&wait);
+    }
+
+    pub fn next_fetch(&mut self) -> Option<(AppId, Partition, Offset)> {
+        if self.waits.is_empty() || self.fetches.len() == MAX_FETCHES {
+            return None;
+        }
+        let in_rotation = self.rotation_is_next;
+        let from = if in_rotation { self.rotation } else { Wait::default() };
+        let Wait { app, partition, offset, .. } =
+            self.first_unserved(from).or_else(|| self.first_unserved(Wait::default()))?;
+        self.rotation_is_next = !in_rotation;
+        if in_rotation {
+            self.rotation = Wait::first_at(app, partition, offset + 1);
+        }
+        self.fetches.push(Fetch { app, partition, in_rotation, void: false });
+        Some((app, partition, offset))
+    }
+
+    /// The first wait from `from` on whose partition is not being read already.
+    fn first_unserved(&self, mut from: Wait) -> Option<Wait> {
+        loop {
+            let wait = *self.waits.range(from..).next()?;
+            if self.fetch_of(wait.app, wait.partition).is_none() {
+                return Some(wait);
+            }
+            from = Wait::first_at(wait.app, wait.partition + 1, 0);
+        }
+    }
+
+    fn fetch_of(&self, app: AppId, partition: Partition) -> Option<usize> {
+        self.fetches.iter().position(|fetch| (fetch.app, fetch.partition) == (app, partition))
+    }
+
+    pub fn complete(
+        &mut self,
+        app: AppId,
+        partition: Partition,
+        fetched: Fetched,
+        mut wake: impl FnMut(ClientId),
+    ) {
+        let Some(fetch) = self.fetch_of(app, partition).map(|at| self.fetches.swap_remove(at))
+        else {
+            return;
+        };
+        let answered = match fetched {
+            _ if fetch.void => return,
+            Fetched::Failed => return,
+            Fetched::Expired { start } => {
+                self.starts.insert((app, partition), start);
+                0..start
+            }
+            Fetched::Batch(batch) => {
+                self.keep(app, partition, Segment::new(&batch));
+                batch.range
+            }
+        };
+        if fetch.in_rotation {
+            self.rotation = Wait::first_at(app, partition, answered.end + 1);
+        }
+        let waits = Wait::first_at(app, partition, answered.start)
+            ..Wait::first_at(app, partition, answered.end);
+        self.waits.extract_if(waits, |_| true).for_each(|wait| wake(wait.client));
+    }
+
+    fn keep(&mut self, app: AppId, partition: Partition, mut page: Segment) {
+        page.is_sealed = true;
+        self.size_bytes += page.size_bytes;
+        while (self.size_bytes > self.limit_bytes || self.pages.len() >= MAX_PAGES)
+            && let Some((_, _, oldest)) = self.pages.pop_front()
+        {
+            self.size_bytes -= oldest.size_bytes;
+        }
+        self.pages.push_back((app, partition, page));
+    }
+
+    /// Drops all that was learnt of `app`, whose offsets may now mean something else.
+    pub fn forget(&mut self, app: AppId) {
+        self.pages.retain(|page| page.0 != app);
+        self.size_bytes = self.pages.iter().map(|page| page.2.size_bytes).sum();
+        self.starts.retain(|&(of, _), _| of != app);
+        self.fetches.iter_mut().for_each(|fetch| fetch.void |= fetch.app == app);
+    }
+
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        self.waits.is_empty()
+    }
+}

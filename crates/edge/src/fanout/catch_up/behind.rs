@@ -1,0 +1,140 @@
+//! The state of a subscription that is not live.
+
+use std::sync::Arc;
+
+use fanwire_model::wire::{GapReason, Ref, Refusal, Reply};
+use fanwire_model::{Cursor, Message, Positions};
+use fanwire_store::Rows;
+
+use crate::fanout::backfill::Wait;
+use crate::fanout::errand::Ticket;
+use crate::fanout::outbox::Outbox;
+use crate::websocket::frame;
+
+pub struct Behind {
+    pub(super) cursor: Cursor,
+    pub(super) phase: Phase,
+    /// Set while the cursor is one that this edge did not issue: the inquiry that can judge it.
+    pub(super) question: Option<u64>,
+    /// The head as it was when this pass over the partitions began. Finishing a pass before the
+    /// next gives each partition its share and, in `latest` mode, each channel: measured against
+    /// the moving head, a busy channel would always have something newer and never be sent.
+    pub(super) horizon: Option<Positions>,
+    /// The client asked for a backlog, and is told when it is over.
+    pub(super) owes_live: bool,
+    pub(super) owes_gap: Option<GapReason>,
+    /// A snapshot could not be had, so even a long backlog is replayed.
+    pub(super) must_replay: bool,
+    pub wait: Option<Wait>,
+}
+
+pub(super) enum Phase {
+    /// The subscription's first rows are being read. Its request has no answer yet.
+    Opening {
+        ticket: Ticket,
+        reference: Ref,
+    },
+    /// A snapshot is being read, to replace a long backlog.
+    Restarting {
+        ticket: Ticket,
+    },
+    Rows {
+        rows: Arc<[Message]>,
+        sent: usize,
+    },
+    Replay,
+}
+
+impl Behind {
+    pub fn fallen_at(cursor: Cursor) -> Box<Self> {
+        Box::new(Self {
+            cursor,
+            phase: Phase::Replay,
+            question: None,
+            horizon: None,
+            owes_live: false,
+            owes_gap: None,
+            must_replay: false,
+            wait: None,
+        })
+    }
+
+    pub fn resuming(cursor: Cursor, question: u64) -> Box<Self> {
+        let mut behind = Self::fallen_at(cursor);
+        behind.question = Some(question);
+        behind.owes_live = true;
+        behind
+    }
+
+    /// `head` only holds the cursor's place until the rows bring their own.
+    pub fn opening(head: Cursor, ticket: Ticket, reference: Ref) -> Box<Self> {
+        let mut behind = Self::fallen_at(head);
+        behind.phase = Phase::Opening { ticket, reference };
+        behind
+    }
+
+    /// The cursor, if the client may keep it. Rows are a state only once they have all arrived.
+    pub fn told_cursor(&self) -> Option<&Cursor> {
+        let has_cursor = matches!(self.phase, Phase::Replay | Phase::Restarting { .. });
+        (has_cursor && self.owes_gap.is_none()).then_some(&self.cursor)
+    }
+
+    /// The live reader lost its place, so this cursor must be judged again.
+    pub fn doubt(&mut self, reason: GapReason, head: &Cursor, question: u64) {
+        self.question = Some(question);
+        self.horizon = None;
+        // A log that lost its end reuses the offsets, and by the time of an inquiry may have grown
+        // past the cursor again.
+        if reason == GapReason::Ahead
+            && self.cursor.epoch == head.epoch
+            && self.rewind_to(&head.next)
+        {
+            self.owes_gap = Some(reason);
+        }
+    }
+
+    /// Pulls the cursor back wherever it is past `end`. Returns whether it was.
+    pub(super) fn rewind_to(&mut self, end: &Positions) -> bool {
+        let was_past = !end.covers(&self.cursor.next);
+        if was_past {
+            let next = &self.cursor.next;
+            self.cursor.next = end
+                .iter()
+                .map(|(partition, end)| (partition, end.min(next.get(partition))))
+                .collect();
+        }
+        was_past
+    }
+
+    /// Takes the answer to a request for rows. Returns the error if it ends the subscription.
+    pub fn take_rows(
+        &mut self,
+        answered: Ticket,
+        rows: Result<Rows, Refusal>,
+        question: u64,
+        outbox: &mut Outbox,
+    ) -> Option<(Ref, Refusal)> {
+        let sub = answered.sub;
+        let (notice, rows) = match (&mut self.phase, rows) {
+            (Phase::Opening { ticket, reference }, rows) if *ticket == answered => match rows {
+                Ok(rows) => {
+                    (Reply::Subscribed { reference: reference.take(), sub, cursor: None }, rows)
+                }
+                Err(refusal) => return Some((reference.take(), refusal)),
+            },
+            (Phase::Restarting { ticket }, rows) if *ticket == answered => match rows {
+                Ok(rows) => (Reply::Gap { sub, reason: GapReason::Snapshot, cursor: None }, rows),
+                Err(_) => {
+                    (self.phase, self.must_replay) = (Phase::Replay, true);
+                    return None;
+                }
+            },
+            _ => return None,
+        };
+        outbox.push(frame::reply(&notice));
+        *self = *Self::fallen_at(rows.cursor);
+        self.phase = Phase::Rows { rows: rows.messages, sent: 0 };
+        self.question = Some(question);
+        None
+    }
+}

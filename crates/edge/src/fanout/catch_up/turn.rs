@@ -1,0 +1,320 @@
+//! One client's turn: the steps that take a subscription from its cursor to the head.
+
+use std::collections::VecDeque;
+
+use fanwire_model::wire::{GapReason, Mode, Reply, SubId};
+use fanwire_model::{Fields, Offset, Partition};
+
+use super::behind::{Behind, Phase};
+use crate::fanout::backfill::{Backfill, Wait};
+use crate::fanout::client::Subscription;
+use crate::fanout::errand::{Errand, Opening, Ticket};
+use crate::fanout::feed::Selection;
+use crate::fanout::outbox::Outbox;
+use crate::fanout::topic::Topic;
+use crate::fanout::{ClientId, Limits};
+use crate::websocket::frame;
+
+/// A turn ends after looking at about this many messages, whether or not they were wanted.
+const MAX_EFFORT: usize = 4096;
+/// The effort of a step itself, in messages.
+const STEP_EFFORT: usize = 16;
+
+pub enum Progress {
+    Made,
+    /// For credit, the head, the log or the store. Each of them wakes the client.
+    Waiting,
+    Live,
+}
+
+pub struct Turn<'a> {
+    pub client: ClientId,
+    pub outbox: &'a mut Outbox,
+    pub limits: &'a Limits,
+    pub backfill: &'a mut Backfill,
+    pub errands: &'a mut VecDeque<Errand>,
+    pub last_ticket: &'a mut u64,
+    pub effort: usize,
+}
+
+/// The subscription whose steps are being taken.
+struct Walker<'a> {
+    sub: SubId,
+    credit: &'a mut u64,
+    max_lag: u64,
+    selection: &'a Selection,
+    behind: &'a mut Behind,
+}
+
+impl Turn<'_> {
+    pub fn is_over(&self) -> bool {
+        self.effort >= MAX_EFFORT || self.room_bytes() == 0
+    }
+
+    /// These bytes are the client's own rather than shared, so it gets a smaller allowance.
+    fn room_bytes(&self) -> usize {
+        let allowance = if self.outbox.is_blocked() { 0 } else { self.limits.outbox_bytes / 4 };
+        allowance.saturating_sub(self.outbox.queued_bytes())
+    }
+
+    pub fn advance(
+        &mut self,
+        subscription: &mut Subscription,
+        selection: &Selection,
+        topic: &mut Topic,
+    ) -> Progress {
+        let Subscription { id, credit, max_lag, behind: Some(behind) } = subscription else {
+            return Progress::Live;
+        };
+        if let Some(wait) = behind.wait.take() {
+            self.backfill.cancel(wait);
+        }
+        let mut walker = Walker { sub: *id, credit, max_lag: *max_lag, selection, behind };
+        loop {
+            let progress = match walker.behind.phase {
+                Phase::Opening { .. } | Phase::Restarting { .. } => Progress::Waiting,
+                Phase::Rows { .. } => self.send_rows(&mut walker),
+                Phase::Replay => self.replay(&mut walker, topic),
+            };
+            if !matches!(progress, Progress::Made) {
+                return progress;
+            }
+            self.effort += STEP_EFFORT;
+            if self.is_over() {
+                return progress;
+            }
+        }
+    }
+
+    fn send_rows(&mut self, walker: &mut Walker<'_>) -> Progress {
+        let Walker { sub, credit, selection, behind, .. } = walker;
+        let Phase::Rows { rows, sent } = &mut behind.phase else { return Progress::Made };
+        let (mut frames, mut members) = (Vec::new(), Vec::new());
+        let mut progress = Progress::Made;
+        while let Some(row) = rows.get(*sent)
+            && frames.len() < self.room_bytes()
+            && self.effort < MAX_EFFORT
+        {
+            if selection.admits(row.timestamp_ms, row.payload.as_deref().map(Fields::of).as_ref()) {
+                if **credit == 0 {
+                    progress = Progress::Waiting;
+                    break;
+                }
+                **credit -= 1;
+                members.clear();
+                row.write_row_members(&mut members);
+                frame::message(&mut frames, *sub, &members);
+            }
+            *sent += 1;
+            self.effort += 1;
+        }
+        self.send_messages(frames);
+        if *sent == rows.len() {
+            behind.phase = Phase::Replay;
+            self.outbox.push(frame::reply(&Reply::Live { sub: *sub, cursor: &behind.cursor }));
+        }
+        progress
+    }
+
+    fn replay(&mut self, walker: &mut Walker<'_>, topic: &mut Topic) -> Progress {
+        if let Some(reason) = walker.behind.owes_gap.take() {
+            return self.send_gap(walker, reason);
+        }
+        if let Some(question) = walker.behind.question {
+            return self.judge_cursor(walker, topic, question);
+        }
+        let (head, behind) = (&topic.head, &mut *walker.behind);
+        if behind.cursor.epoch != head.epoch {
+            return self.sleep(topic);
+        }
+        let lag = behind.cursor.next.lag_behind(&head.next);
+        if lag == 0 {
+            return self.rejoin(walker, topic);
+        }
+        let is_long = self.limits.snapshot_lag.is_some_and(|long| lag > long);
+        if is_long && self.restart(walker) {
+            return Progress::Waiting;
+        }
+        let behind = &mut *walker.behind;
+        if lag > walker.max_lag {
+            head.next
+                .iter()
+                .for_each(|(partition, next)| behind.cursor.next.advance(partition, next));
+            return self.send_gap(walker, GapReason::Lagged);
+        }
+
+        let next = &behind.cursor.next;
+        behind.horizon.take_if(|horizon| next.covers(horizon));
+        let is_new_pass = behind.horizon.is_none();
+        let horizon = behind.horizon.get_or_insert_with(|| head.next.clone());
+        let Some((partition, end)) =
+            horizon.iter().find(|&(partition, end)| next.get(partition) < end)
+        else {
+            return Progress::Made;
+        };
+        let credit = *walker.credit;
+        let progress = self.read(walker, topic, partition, end);
+        if is_new_pass && *walker.credit == credit {
+            // Nothing was sent, so the pass has not begun, and may yet aim for something newer.
+            walker.behind.horizon = None;
+        }
+        progress
+    }
+
+    /// A cursor within what this edge has seen needs no inquiry. Any other is either from an edge
+    /// that is further along, or wrong.
+    fn judge_cursor(
+        &mut self,
+        walker: &mut Walker<'_>,
+        topic: &mut Topic,
+        question: u64,
+    ) -> Progress {
+        let behind = &mut *walker.behind;
+        if behind.cursor.epoch != topic.head.epoch || !topic.head.next.covers(&behind.cursor.next) {
+            let Some(extent) = topic.inquiry.answer_to(question) else {
+                if topic.inquiry.ask() {
+                    self.errands.push_back(Errand::Extent { app: walker.selection.app });
+                }
+                return self.sleep(topic);
+            };
+            if behind.cursor.epoch != extent.epoch {
+                behind.cursor = extent.start_cursor();
+                behind.owes_gap = Some(GapReason::Recreated);
+            } else if behind.rewind_to(&extent.end) {
+                behind.owes_gap = Some(GapReason::Ahead);
+            }
+        }
+        behind.question = None;
+        Progress::Made
+    }
+
+    fn rejoin(&mut self, walker: &mut Walker<'_>, topic: &mut Topic) -> Progress {
+        // Joining the feed from ahead of the head would repeat the messages in between.
+        if !topic.head.next.covers(&walker.behind.cursor.next) {
+            return self.sleep(topic);
+        }
+        if walker.behind.owes_live {
+            self.outbox.push(frame::reply(&Reply::Live { sub: walker.sub, cursor: &topic.head }));
+        }
+        Progress::Live
+    }
+
+    /// Asks for a snapshot in place of the backlog, if the subscription would be content with one.
+    fn restart(&mut self, walker: &mut Walker<'_>) -> bool {
+        let Selection { app, pattern, mode, .. } = walker.selection;
+        let is_possible = *mode == Mode::Latest
+            && self.limits.snapshot_lag.is_some()
+            && !walker.behind.must_replay;
+        if is_possible {
+            *self.last_ticket += 1;
+            let ticket = Ticket { client: self.client, sub: walker.sub, serial: *self.last_ticket };
+            walker.behind.phase = Phase::Restarting { ticket };
+            self.errands.push_back(Errand::Rows {
+                ticket,
+                app: *app,
+                pattern: pattern.clone(),
+                opening: Opening::Snapshot,
+            });
+        }
+        is_possible
+    }
+
+    /// Sends what one segment holds for the subscription, from its cursor up to `end`.
+    fn read(
+        &mut self,
+        walker: &mut Walker<'_>,
+        topic: &mut Topic,
+        partition: Partition,
+        end: Offset,
+    ) -> Progress {
+        let selection = walker.selection;
+        let from = walker.behind.cursor.next.get(partition);
+        let conflates = selection.mode == Mode::Latest;
+        let tail = topic.tails.entry(partition).or_default();
+        if conflates {
+            tail.list_channels();
+        }
+        let in_tail = tail.segment_at(from);
+        let Some(segment) =
+            in_tail.or_else(|| self.backfill.segment_at(selection.app, partition, from))
+        else {
+            return self.read_back(walker, partition, from);
+        };
+
+        let (pattern, room_bytes) = (&selection.pattern, self.room_bytes());
+        let only_channel = pattern.as_channel();
+        let mut frames = Vec::new();
+        let (mut next, mut progress) = (end.min(segment.range.end), Progress::Made);
+        for item in segment.candidates(pattern, from).take_while(|item| item.offset < end) {
+            if item.is_skip() {
+                (next, walker.behind.owes_gap) = (item.offset + 1, Some(GapReason::Skipped));
+                break;
+            }
+            let is_superseded = || {
+                let in_page = if in_tail.is_none() { segment.successor(item) } else { None };
+                in_page.or_else(|| tail.successor(item)).is_some_and(|newer| newer < end)
+            };
+            let is_wanted = only_channel
+                .map_or_else(|| pattern.matches(&item.channel), |only| *only == *item.channel)
+                && !(conflates && is_superseded())
+                && selection.admits(item.timestamp_ms, item.fields().as_ref());
+            if is_wanted {
+                if *walker.credit == 0 {
+                    (next, progress) = (item.offset, Progress::Waiting);
+                    break;
+                }
+                if frames.len() >= room_bytes {
+                    next = item.offset;
+                    break;
+                }
+                *walker.credit -= 1;
+                frame::message(&mut frames, walker.sub, &item.members);
+            }
+            self.effort += 1;
+        }
+        walker.behind.cursor.next.set(partition, next);
+        self.send_messages(frames);
+        progress
+    }
+
+    fn read_back(
+        &mut self,
+        walker: &mut Walker<'_>,
+        partition: Partition,
+        offset: Offset,
+    ) -> Progress {
+        let app = walker.selection.app;
+        let start = self.backfill.log_start(app, partition);
+        if offset >= start {
+            let wait = Wait { app, partition, offset, client: self.client, sub: walker.sub };
+            self.backfill.wait(wait);
+            walker.behind.wait = Some(wait);
+            return Progress::Waiting;
+        }
+        if self.restart(walker) {
+            return Progress::Waiting;
+        }
+        walker.behind.cursor.next.set(partition, start);
+        self.send_gap(walker, GapReason::Expired)
+    }
+
+    fn send_messages(&mut self, frames: Vec<u8>) {
+        if !frames.is_empty() {
+            self.outbox.push_messages(frames.into());
+        }
+    }
+
+    fn send_gap(&mut self, walker: &Walker<'_>, reason: GapReason) -> Progress {
+        self.outbox.push(frame::reply(&Reply::Gap {
+            sub: walker.sub,
+            reason,
+            cursor: Some(&walker.behind.cursor),
+        }));
+        Progress::Made
+    }
+
+    fn sleep(&self, topic: &mut Topic) -> Progress {
+        topic.sleepers.insert(self.client);
+        Progress::Waiting
+    }
+}

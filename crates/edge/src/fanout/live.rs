@@ -1,0 +1,155 @@
+//! The live path: route each message to its feeds, frame it once, and share the bytes.
+
+use bytes::Bytes;
+use fanwire_model::wire::{GapReason, SubId};
+use fanwire_model::{Cursor, Offset, Partition};
+use smallvec::SmallVec;
+
+use super::batch::{Batch, Item};
+use super::catch_up::Behind;
+use super::feed::Feed;
+use super::{AppId, Fanout};
+use crate::websocket::frame;
+
+/// Frames that have been encoded for feeds and not yet handed to their members. Holding them back
+/// until a round ends makes a member's cost one queued chunk a round, however many messages came.
+#[derive(Default)]
+pub struct Stage {
+    chunks: Vec<Chunk>,
+    size_bytes: usize,
+}
+
+struct Chunk {
+    feed: SubId,
+    frames: Vec<u8>,
+    messages: u64,
+    /// Its first offset in each partition: where a member that cannot take it must go on from.
+    starts: SmallVec<[(Partition, Offset); 1]>,
+}
+
+impl Stage {
+    fn add(&mut self, id: SubId, feed: &mut Feed, partition: Partition, item: &Item) {
+        let at = *feed.staged.get_or_insert_with(|| {
+            self.chunks.push(Chunk {
+                feed: id,
+                frames: Vec::new(),
+                messages: 0,
+                starts: SmallVec::new(),
+            });
+            self.chunks.len() as u32 - 1
+        });
+        let chunk = &mut self.chunks[at as usize];
+        if chunk.starts.iter().rev().all(|&(started, _)| started != partition) {
+            chunk.starts.push((partition, item.offset));
+        }
+        frame::message(&mut chunk.frames, id, &item.members);
+        chunk.messages += 1;
+        self.size_bytes += item.members.len();
+    }
+}
+
+impl Fanout {
+    /// Takes the next batch of an app's topic. Clients get it at [`Self::distribute`].
+    pub fn route(&mut self, app: AppId, batch: &Batch) {
+        let partition = batch.partition;
+        for item in &batch.items {
+            if item.is_skip() || self.stage.size_bytes >= self.limits.stage_bytes {
+                self.topics[app].head.next.set(partition, item.offset);
+                self.distribute();
+            }
+            if item.is_skip() {
+                // Catch-up knows how to tell each client, whenever it has room to hear.
+                self.set_all_behind(app, |_| {});
+                continue;
+            }
+            let fields = item.fields();
+            self.topics[app].index.for_each_match(&item.channel, |id| {
+                let feed = &mut self.feeds[id];
+                if !feed.members.is_empty()
+                    && feed.selection.admits(item.timestamp_ms, fields.as_ref())
+                {
+                    self.stage.add(id, feed, partition, item);
+                }
+            });
+        }
+        let topic = &mut self.topics[app];
+        topic.head.next.set(partition, batch.range.end);
+        topic.tails.entry(partition).or_default().push(batch, self.limits.segment_bytes);
+        std::mem::take(&mut topic.sleepers).for_each(|client| self.clients.wake(client));
+        self.trim_tails();
+    }
+
+    /// Hands what has been routed to each feed's members. One that cannot take it falls behind.
+    ///
+    /// Everything that reads the head or changes a feed's members calls this first, so that "a
+    /// member has been given all before the head" holds whenever anyone looks.
+    pub fn distribute(&mut self) {
+        self.stage.size_bytes = 0;
+        for Chunk { feed: id, frames, messages, starts } in self.stage.chunks.drain(..) {
+            let frames = Bytes::from(frames);
+            let feed = &mut self.feeds[id];
+            let head = &self.topics[feed.selection.app].head;
+            feed.staged = None;
+            feed.members.retain(|member| {
+                let Some(client) = self.clients.for_writing(member) else { return false };
+                let has_room = client.outbox.has_room(self.limits.outbox_bytes);
+                let Some(subscription) = client.subscription(id) else { return false };
+                if has_room && subscription.credit >= messages {
+                    subscription.credit -= messages;
+                    client.outbox.push_messages(frames.clone());
+                    return true;
+                }
+                let mut cursor = head.clone();
+                starts.iter().for_each(|&(partition, start)| cursor.next.set(partition, start));
+                subscription.behind = Some(Behind::fallen_at(cursor));
+                client.may_be_behind = true;
+                self.clients.wake(member);
+                false
+            });
+        }
+    }
+
+    /// The live reader could not go on from the head, and goes on from `head` instead.
+    pub fn reposition(&mut self, app: AppId, reason: GapReason, head: Cursor) {
+        self.distribute();
+        let question = self.topics[app].inquiry.next_question();
+        self.set_all_behind(app, |behind| behind.doubt(reason, &head, question));
+        self.backfill.forget(app);
+        let topic = &mut self.topics[app];
+        topic.tails.clear();
+        topic.head = head;
+    }
+
+    /// Takes every subscription to `app` off the live path, and gives each a turn.
+    fn set_all_behind(&mut self, app: AppId, mut then: impl FnMut(&mut Behind)) {
+        for id in self.clients.ids() {
+            let Some(client) = self.clients.get(id) else { continue };
+            for subscription in &mut client.subscriptions {
+                let feed = &mut self.feeds[subscription.id];
+                if feed.selection.app == app {
+                    feed.members.remove(id);
+                    let at_head = || Behind::fallen_at(self.topics[app].head.clone());
+                    then(subscription.behind.get_or_insert_with(at_head));
+                    client.may_be_behind = true;
+                }
+            }
+            if client.may_be_behind {
+                self.clients.wake(id);
+            }
+        }
+    }
+
+    /// Trims the largest tail first, so that a busy app does not push out a quiet one's.
+    fn trim_tails(&mut self) {
+        loop {
+            let tails = self.topics.iter().flat_map(|topic| topic.tails.values());
+            if tails.map(|tail| tail.size_bytes).sum::<usize>() <= self.limits.tail_bytes {
+                return;
+            }
+            let tails = self.topics.iter_mut().flat_map(|topic| topic.tails.values_mut());
+            if let Some(largest) = tails.max_by_key(|tail| tail.size_bytes) {
+                largest.drop_oldest();
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Subscriptions, as a state machine with no socket, clock or thread inside.
+//!
+//! A subscription is either *live* or *behind*. Live ones that are equal share a [`Feed`]: what
+//! the log brings is framed once for the feed, and the same bytes are queued for each member. One
+//! whose client cannot take those bytes just then keeps only a cursor and is behind, as is one
+//! that resumes. It is fed at its own pace from the tail in memory, or else from the log, and it
+//! rejoins its feed when its cursor equals the head. So resume, slow clients and snapshots are one
+//! mechanism, and nothing that a client does can hold up the log's reader.
+//!
+//! The owner feeds in batches and requests, runs the [`Errand`]s that come out, and flushes.
+
+mod backfill;
+mod batch;
+mod catch_up;
+mod client;
+mod errand;
+mod feed;
+mod id_set;
+mod index;
+mod live;
+mod outbox;
+mod segment;
+mod subscribe;
+mod tail;
+mod topic;
+
+#[cfg(test)]
+mod simulation;
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use fanwire_model::Cursor;
+use fanwire_model::wire::Reply;
+
+use self::backfill::Backfill;
+pub use self::batch::Batch;
+use self::client::Clients;
+pub use self::errand::{Errand, Fetched, Opening, Outcome, Ticket};
+use self::feed::Feeds;
+pub use self::feed::Selection;
+use self::live::Stage;
+pub use self::outbox::Outbox;
+pub use self::subscribe::{Pacing, Start};
+use self::topic::Topic;
+use crate::websocket::frame;
+
+/// An app's place in the list that [`Fanout::new`] was given.
+pub type AppId = usize;
+pub type ClientId = u32;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// Recent messages, over all apps.
+    pub tail_bytes: usize,
+    /// The unit in which tails are indexed and trimmed.
+    pub segment_bytes: usize,
+    /// Pages read back from the log.
+    pub backfill_bytes: usize,
+    /// Frames encoded before they must be handed to clients.
+    pub stage_bytes: usize,
+    /// A client with this much queued is given no more messages.
+    pub outbox_bytes: usize,
+    /// A `latest` subscriber this many offsets behind starts again from a snapshot. `None` where
+    /// there are no snapshots.
+    pub snapshot_lag: Option<u64>,
+}
+
+impl Limits {
+    pub fn new(tail_bytes: usize, has_snapshots: bool) -> Self {
+        Self {
+            tail_bytes,
+            segment_bytes: 256 << 10,
+            backfill_bytes: 16 << 20,
+            stage_bytes: 8 << 20,
+            outbox_bytes: 256 << 10,
+            snapshot_lag: has_snapshots.then_some(100_000),
+        }
+    }
+}
+
+pub struct Fanout {
+    limits: Limits,
+    topics: Vec<Topic>,
+    feeds: Feeds,
+    clients: Clients,
+    stage: Stage,
+    backfill: Backfill,
+    errands: VecDeque<Errand>,
+    /// Counts requests for rows, so that a late answer is never taken for a newer request's.
+    last_ticket: u64,
+}
+
+impl Fanout {
+    /// `heads` is where the live reader of each app starts.
+    pub fn new(heads: Vec<Cursor>, limits: Limits) -> Self {
+        Self {
+            limits,
+            topics: heads.into_iter().map(Topic::new).collect(),
+            feeds: Feeds::default(),
+            clients: Clients::default(),
+            stage: Stage::default(),
+            backfill: Backfill::new(limits.backfill_bytes),
+            errands: VecDeque::new(),
+            last_ticket: 0,
+        }
+    }
+
+    pub fn open(&mut self) -> ClientId {
+        self.clients.open()
+    }
+
+    pub fn close(&mut self, client: ClientId) {
+        self.unsubscribe_all(client);
+        self.clients.close(client);
+    }
+
+    /// Queues a frame behind all that the client has been given so far.
+    pub fn send(&mut self, client: ClientId, frame: Bytes) {
+        if let Some(state) = self.clients.for_writing(client) {
+            state.outbox.push(frame);
+        }
+    }
+
+    pub fn reply(&mut self, client: ClientId, reply: &Reply<'_>) {
+        self.send(client, frame::reply(reply));
+    }
+
+    /// Queues a ping with each subscription's cursor, behind the messages that the cursor covers.
+    pub fn ping(&mut self, client: ClientId) {
+        self.distribute();
+        let Some(state) = self.clients.for_writing(client) else { return };
+        let cursors = state.subscriptions.iter().filter_map(|subscription| {
+            let cursor = match &subscription.behind {
+                Some(behind) => behind.told_cursor()?,
+                None => &self.topics[self.feeds[subscription.id].selection.app].head,
+            };
+            Some((subscription.id, cursor))
+        });
+        let ping = frame::reply(&Reply::Ping { cursors: cursors.collect() });
+        state.outbox.push(ping);
+    }
+
+    pub fn outbox(&mut self, client: ClientId) -> Option<&mut Outbox> {
+        self.clients.get(client).map(|state| &mut state.outbox)
+    }
+
+    /// The next client that has bytes queued and, as far as is known, room for them.
+    pub fn next_to_flush(&mut self) -> Option<ClientId> {
+        self.clients.next_to_flush()
+    }
+
+    /// Writes all that is queued, in one call where the sink allows. After `WouldBlock`, call this
+    /// again when the sink has room.
+    pub fn flush(&mut self, client: ClientId, sink: &mut impl Write) -> io::Result<()> {
+        let Some(state) = self.clients.get(client) else { return Ok(()) };
+        state.outbox.flush(sink)?;
+        if state.may_be_behind && !state.outbox.is_blocked() {
+            self.clients.wake(client);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,353 @@
+//! Drives two edges' state machines through random lives, from a seed, and checks every frame that
+//! a client reads against a plain model of the log. The limits are tiny, so that a few hundred
+//! messages overflow every one of them.
+
+mod model_log;
+mod reader;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+
+use fanwire_model::wire::{ErrorCode, GapReason, Mode};
+use fanwire_model::{Cursor, Filter};
+use fastrand::Rng;
+use serde_json::json;
+use serde_json::value::to_raw_value;
+
+use self::model_log::ModelLog;
+use self::reader::{Interest, Reader};
+use super::*;
+
+const LIMITS: Limits = Limits {
+    tail_bytes: 12_000,
+    segment_bytes: 2_500,
+    backfill_bytes: 8_000,
+    stage_bytes: 1_500,
+    outbox_bytes: 1_200,
+    snapshot_lag: Some(60),
+};
+const PATTERNS: [&str; 7] = ["**", "a/**", "a/*", "*/1", "a/0", "a/1", "b/2"];
+
+/// How often each thing happened, so that a run in which nothing does cannot pass.
+type Tally = BTreeMap<String, usize>;
+
+struct Edge {
+    fanout: Fanout,
+    /// Where its live reader stands.
+    read_to: Cursor,
+    errands: Vec<Errand>,
+}
+
+/// A socket's buffer.
+#[derive(Default)]
+struct Pipe {
+    bytes: VecDeque<u8>,
+    capacity: usize,
+}
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match bytes.len().min(self.capacity - self.bytes.len()) {
+            0 => Err(io::ErrorKind::WouldBlock.into()),
+            room => self.bytes.write(&bytes[..room]),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Peer {
+    edge: usize,
+    id: ClientId,
+    pipe: Pipe,
+    is_stalled: bool,
+    reader: Reader,
+}
+
+struct World {
+    rng: Rng,
+    log: ModelLog,
+    edges: Vec<Edge>,
+    peers: Vec<Peer>,
+    tally: Tally,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let log = ModelLog::new();
+        let edge = |_| Edge {
+            fanout: Fanout::new(vec![log.end()], LIMITS),
+            read_to: log.end(),
+            errands: vec![],
+        };
+        let edges = (0..2).map(edge).collect();
+        let mut world =
+            Self { rng: Rng::with_seed(seed), log, edges, peers: vec![], tally: Tally::new() };
+        for _ in 0..5 {
+            let peer = world.connect(Reader::default());
+            world.peers.push(peer);
+        }
+        world
+    }
+
+    fn step(&mut self) {
+        let (edge, peer) = (self.rng.usize(..self.edges.len()), self.rng.usize(..self.peers.len()));
+        match self.rng.u32(..1000) {
+            0..130 => (0..self.rng.usize(1..6)).for_each(|_| self.log.append(&mut self.rng)),
+            130..330 => self.read_log(edge),
+            330..400 => self.edges[edge].fanout.distribute(),
+            400..530 => self.flush(edge),
+            530..650 => drop(self.edges[edge].fanout.catch_up()),
+            650..720 => self.run_errand(edge, true),
+            720..890 if !self.peers[peer].is_stalled => {
+                let bytes = self.rng.usize(1..4000);
+                self.receive(peer, bytes);
+            }
+            890..920 => self.grant(peer, 10),
+            920..940 => self.ping(peer),
+            940..965 => self.subscribe(peer),
+            965..969 => self.unsubscribe(peer),
+            969..979 => self.peers[peer].is_stalled = self.rng.u8(..3) == 0,
+            979..991 => self.cut_and_resume(peer),
+            991..995 => self.log.trim(&mut self.rng),
+            995 => self.log.add_partition(),
+            996 => self.log.mark_skip(&mut self.rng),
+            997 if self.rng.u8(..4) == 0 => self.log.recreate(),
+            _ => {}
+        }
+    }
+
+    fn connect(&mut self, reader: Reader) -> Peer {
+        let edge = self.rng.usize(..self.edges.len());
+        let pipe = Pipe { capacity: self.rng.usize(50..4000), ..Pipe::default() };
+        Peer { edge, id: self.edges[edge].fanout.open(), pipe, is_stalled: false, reader }
+    }
+
+    fn read_log(&mut self, edge: usize) {
+        let Edge { fanout, read_to, .. } = &mut self.edges[edge];
+        let extent = self.log.extent();
+        if read_to.epoch != extent.epoch {
+            *read_to = extent.start_cursor();
+            return fanout.reposition(0, GapReason::Recreated, read_to.clone());
+        }
+        if !read_to.next.covers(&extent.start) {
+            extent
+                .start
+                .iter()
+                .for_each(|(partition, start)| read_to.next.advance(partition, start));
+            return fanout.reposition(0, GapReason::Expired, read_to.clone());
+        }
+        let partition = self.rng.u32(..extent.end.len() as u32);
+        let page = self.log.page(partition, read_to.next.get(partition), self.rng.u64(1..20));
+        if !page.range.is_empty() {
+            read_to.next.set(partition, page.range.end);
+            Batch::encode(page).split(400).iter().for_each(|batch| fanout.route(0, batch));
+        }
+    }
+
+    fn run_errand(&mut self, edge: usize, may_fail: bool) {
+        let Edge { fanout, errands, .. } = &mut self.edges[edge];
+        errands.extend(std::iter::from_fn(|| fanout.next_errand()));
+        if errands.is_empty() {
+            return;
+        }
+        let (works, extent) = (!may_fail || self.rng.u8(..5) > 0, self.log.extent());
+        fanout.complete(match errands.swap_remove(self.rng.usize(..errands.len())) {
+            Errand::Fetch { app, epoch, partition, from } => {
+                *self.tally.entry("fetch".into()).or_default() += 1;
+                let fetched = match extent.start.get(partition) {
+                    _ if !works || epoch != extent.epoch => Fetched::Failed,
+                    start if from < start => Fetched::Expired { start },
+                    _ => Fetched::Batch(Batch::encode(self.log.page(
+                        partition,
+                        from,
+                        self.rng.u64(1..40),
+                    ))),
+                };
+                Outcome::Fetch { app, partition, fetched }
+            }
+            Errand::Extent { app } => Outcome::Extent { app, extent: works.then_some(extent) },
+            Errand::Rows { ticket, pattern, .. } => {
+                let rows = works.then(|| self.log.snapshot(&pattern));
+                Outcome::Rows {
+                    ticket,
+                    rows: rows.ok_or_else(|| ErrorCode::Unavailable.because("down")),
+                }
+            }
+        });
+    }
+
+    fn flush(&mut self, edge: usize) {
+        let fanout = &mut self.edges[edge].fanout;
+        while let Some(id) = fanout.next_to_flush() {
+            let peer =
+                self.peers.iter_mut().find(|peer| (peer.edge, peer.id) == (edge, id)).unwrap();
+            fanout.flush(id, &mut peer.pipe).unwrap();
+        }
+    }
+
+    fn receive(&mut self, peer: usize, bytes: usize) {
+        let Peer { edge, id, pipe, reader, .. } = &mut self.peers[peer];
+        let bytes = bytes.min(pipe.bytes.len());
+        reader.read(pipe.bytes.drain(..bytes), &self.log, &mut self.tally);
+        let fanout = &mut self.edges[*edge].fanout;
+        if bytes > 0 && fanout.outbox(*id).unwrap().is_blocked() {
+            *self.tally.entry("blocked".into()).or_default() += 1;
+            fanout.flush(*id, pipe).unwrap();
+        }
+    }
+
+    fn grant(&mut self, peer: usize, at_most: u64) {
+        let Peer { edge, id, reader, .. } = &mut self.peers[peer];
+        for (sub, interest) in reader.open_subscriptions() {
+            if let Some(credit) = &mut interest.credit {
+                let more = self.rng.u64(1..=at_most);
+                *credit += more;
+                self.edges[*edge].fanout.credit(*id, sub, more).unwrap();
+            }
+        }
+    }
+
+    fn ping(&mut self, peer: usize) {
+        let Peer { edge, id, .. } = self.peers[peer];
+        self.edges[edge].fanout.ping(id);
+    }
+
+    fn subscribe(&mut self, peer: usize) {
+        let rng = &mut self.rng;
+        let filter = Filter::try_from(json!({"field": "n", "lt": 5})).unwrap();
+        let selection = Selection {
+            filter: (rng.u8(..4) == 0).then(|| Box::new(filter)),
+            mode: if rng.u8(..3) == 0 { Mode::Latest } else { Mode::All },
+            ..Selection::of(0, rng.choice(PATTERNS).unwrap().parse().unwrap())
+        };
+        let mut interest = Interest::new(selection, rng.u8(..4) == 0);
+        interest.credit = (rng.u8(..3) == 0).then(|| rng.u64(..10));
+        interest.max_lag = (rng.u8(..6) == 0).then_some(30);
+        if rng.u8(..12) == 0 {
+            interest.forge_cursor(self.log.end());
+        }
+        self.request(peer, interest);
+    }
+
+    fn request(&mut self, peer: usize, interest: Interest) {
+        let Peer { edge, id, reader, .. } = &mut self.peers[peer];
+        let pacing = Pacing { credit: interest.credit, max_lag: interest.max_lag };
+        let (selection, start) = (interest.selection.clone(), interest.start());
+        let reference = to_raw_value(&reader.expect_reply(interest)).ok();
+        self.edges[*edge].fanout.subscribe(*id, reference, selection, start, pacing);
+    }
+
+    fn unsubscribe(&mut self, peer: usize) {
+        let Peer { edge, id, reader, .. } = &mut self.peers[peer];
+        let Some((sub, interest)) = reader.open_subscriptions().next() else { return };
+        interest.is_ending = true;
+        let fanout = &mut self.edges[*edge].fanout;
+        fanout.unsubscribe(*id, sub).unwrap();
+        fanout.reply(*id, &Reply::Ok { reference: to_raw_value(&sub).ok(), placement: None });
+    }
+
+    /// Drops the connection with whatever was on its way, even half a frame.
+    fn cut_and_resume(&mut self, peer: usize) {
+        self.edges[self.peers[peer].edge].fanout.close(self.peers[peer].id);
+        let fresh = self.connect(Reader::default());
+        for interest in std::mem::replace(&mut self.peers[peer], fresh).reader.into_interests() {
+            self.request(peer, interest);
+        }
+    }
+
+    /// Lets everything run, with no more faults, until nothing is left to do.
+    fn settle(&mut self) {
+        for _ in 0..10_000 {
+            for edge in 0..self.edges.len() {
+                self.read_log(edge);
+                self.edges[edge].fanout.catch_up();
+                self.run_errand(edge, false);
+                self.flush(edge);
+            }
+            let is_quiet = self.peers.iter().all(|peer| peer.pipe.bytes.is_empty());
+            for peer in 0..self.peers.len() {
+                self.receive(peer, usize::MAX);
+                if self.peers[peer].reader.open_subscriptions().any(|(_, it)| it.credit == Some(0))
+                {
+                    self.grant(peer, 100);
+                }
+            }
+            let end = self.log.end();
+            let is_idle = |edge: &mut Edge| {
+                edge.errands.extend(std::iter::from_fn(|| edge.fanout.next_errand()));
+                edge.read_to.epoch == end.epoch
+                    && edge.read_to.next.covers(&end.next)
+                    && edge.errands.is_empty()
+                    && !edge.fanout.has_catching_up()
+            };
+            if is_quiet && self.edges.iter_mut().all(is_idle) {
+                return;
+            }
+        }
+        panic!("the world does not come to rest");
+    }
+
+    fn finish(mut self) -> Tally {
+        self.settle();
+        (0..self.peers.len()).for_each(|peer| self.ping(peer));
+        self.settle();
+        for peer in self.peers {
+            let fanout = &mut self.edges[peer.edge].fanout;
+            let client = fanout.clients.get(peer.id).unwrap();
+            assert!(client.subscriptions.iter().all(|it| it.behind.is_none()), "stuck behind");
+            peer.reader.assert_has_everything(&self.log);
+            fanout.close(peer.id);
+        }
+        for Edge { fanout, .. } in &self.edges {
+            let topic = &fanout.topics[0];
+            assert!(fanout.feeds.is_empty() && topic.index.is_empty() && fanout.backfill.is_idle());
+            assert!(
+                topic.tails.values().map(|tail| tail.size_bytes).sum::<usize>()
+                    <= LIMITS.tail_bytes
+            );
+        }
+        self.tally
+    }
+}
+
+#[test]
+fn every_client_gets_exactly_its_messages_or_a_justified_gap() {
+    let mut total = Tally::new();
+    for seed in 0..150 {
+        println!("seed {seed}");
+        let mut world = World::new(seed);
+        (0..2500).for_each(|_| world.step());
+        world
+            .finish()
+            .into_iter()
+            .for_each(|(event, count)| *total.entry(event).or_default() += count);
+    }
+    let gaps = ["expired", "recreated", "ahead", "lagged", "skipped", "snapshot"];
+    for event in
+        ["message", "row", "conflated", "live", "ping", "fetch", "blocked"].into_iter().chain(gaps)
+    {
+        assert!(
+            total.get(event).is_some_and(|&count| count >= 20),
+            "too little of `{event}`: {total:?}"
+        );
+    }
+}
+
+#[test]
+fn a_stalled_client_holds_one_write_however_much_goes_by() {
+    let mut world = World::new(0);
+    let everything = Interest::new(Selection::of(0, "**".parse().unwrap()), false);
+    world.request(0, everything);
+    let Peer { edge, id, .. } = world.peers[0];
+    for _ in 0..2000 {
+        world.log.append(&mut world.rng);
+        world.read_log(edge);
+        world.edges[edge].fanout.catch_up();
+        world.flush(edge);
+        assert!(world.edges[edge].fanout.outbox(id).unwrap().queued_bytes() <= LIMITS.outbox_bytes);
+    }
+    assert_eq!(world.finish()["message"], 2000);
+}

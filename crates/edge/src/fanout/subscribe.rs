@@ -1,0 +1,163 @@
+//! Opening and ending subscriptions.
+
+use fanwire_model::Cursor;
+use fanwire_model::wire::{ErrorCode, Ref, Refusal, Reply, SubId};
+
+use super::catch_up::Behind;
+use super::client::{Subscription, UNLIMITED};
+use super::errand::{Errand, Opening, Ticket};
+use super::feed::Selection;
+use super::{ClientId, Fanout};
+
+const MAX_SUBSCRIPTIONS: usize = 10_000;
+/// Each distinct filter is tried on every message of its pattern.
+const MAX_FILTERED_SUBSCRIPTIONS: usize = 100;
+/// Partitions that a cursor may name beyond those that this edge has seen so far.
+const MAX_UNSEEN_PARTITIONS: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub enum Start {
+    Now,
+    Resume(Cursor),
+    With(Opening),
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pacing {
+    pub credit: Option<u64>,
+    pub max_lag: Option<u64>,
+}
+
+impl Fanout {
+    /// Answers with `subscribed` or `error`: at once, or when the opening rows have been read.
+    pub fn subscribe(
+        &mut self,
+        client: ClientId,
+        reference: Ref,
+        selection: Selection,
+        start: Start,
+        pacing: Pacing,
+    ) {
+        self.distribute();
+        let existing = self.feeds.find(&selection);
+        if let Err(refusal) = self.admit(client, &selection, existing, &start) {
+            return self.reply(client, &Reply::Error { reference, refusal });
+        }
+        let Some(state) = self.clients.get(client) else { return };
+        let app = selection.app;
+        let topic = &mut self.topics[app];
+        let sub = existing.unwrap_or_else(|| {
+            let sub = self.feeds.insert(selection);
+            topic.index.insert(&self.feeds[sub].selection.pattern, sub);
+            sub
+        });
+        self.feeds.hold(sub);
+
+        let (behind, subscribed) = match start {
+            Start::Now => {
+                self.feeds[sub].members.insert(client);
+                (None, Some((reference, topic.head.clone())))
+            }
+            Start::Resume(cursor) => {
+                let behind = Behind::resuming(cursor.clone(), topic.inquiry.next_question());
+                (Some(behind), Some((reference, cursor)))
+            }
+            Start::With(opening) => {
+                self.last_ticket += 1;
+                let ticket = Ticket { client, sub, serial: self.last_ticket };
+                let pattern = self.feeds[sub].selection.pattern.clone();
+                self.errands.push_back(Errand::Rows { ticket, app, pattern, opening });
+                (Some(Behind::opening(topic.head.clone(), ticket, reference)), None)
+            }
+        };
+        state.may_be_behind |= behind.is_some();
+        let subscription = Subscription {
+            id: sub,
+            credit: pacing.credit.unwrap_or(UNLIMITED),
+            max_lag: pacing.max_lag.unwrap_or(UNLIMITED),
+            behind,
+        };
+        let (Ok(at) | Err(at)) = state.position(sub);
+        state.subscriptions.insert(at, subscription);
+        if let Some((reference, cursor)) = subscribed {
+            // Its flush wakes the client, if it has catching up to do.
+            self.reply(client, &Reply::Subscribed { reference, sub, cursor: Some(&cursor) });
+        }
+    }
+
+    fn admit(
+        &mut self,
+        client: ClientId,
+        selection: &Selection,
+        existing: Option<SubId>,
+        start: &Start,
+    ) -> Result<(), Refusal> {
+        let Some(state) = self.clients.get(client) else { return Ok(()) };
+        if let Some(sub) = existing.filter(|&sub| state.position(sub).is_ok()) {
+            let why = format!("this socket already holds an equal subscription, sub {sub}");
+            return Err(ErrorCode::AlreadySubscribed.because(why));
+        }
+        if state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            let why = format!("a socket may hold {MAX_SUBSCRIPTIONS} subscriptions");
+            return Err(ErrorCode::TooMany.because(why));
+        }
+        let filtered = state
+            .subscriptions
+            .iter()
+            .filter(|held| self.feeds[held.id].selection.filter.is_some());
+        if selection.filter.is_some() && filtered.count() >= MAX_FILTERED_SUBSCRIPTIONS {
+            let why =
+                format!("a socket may hold {MAX_FILTERED_SUBSCRIPTIONS} filtered subscriptions");
+            return Err(ErrorCode::TooMany.because(why));
+        }
+        let partitions = self.topics[selection.app].head.next.len();
+        if matches!(start, Start::Resume(cursor) if cursor.next.len() > partitions + MAX_UNSEEN_PARTITIONS)
+        {
+            return Err(ErrorCode::BadRequest
+                .because("the cursor names more partitions than the topic has"));
+        }
+        Ok(())
+    }
+
+    pub fn unsubscribe(&mut self, client: ClientId, sub: SubId) -> Result<(), Refusal> {
+        self.distribute();
+        let state = self.clients.get(client).ok_or_else(|| not_held(sub))?;
+        let at = state.position(sub).map_err(|_| not_held(sub))?;
+        let subscription = state.subscriptions.remove(at);
+        self.end(client, subscription);
+        Ok(())
+    }
+
+    pub fn unsubscribe_all(&mut self, client: ClientId) {
+        self.distribute();
+        let Some(state) = self.clients.get(client) else { return };
+        for subscription in std::mem::take(&mut state.subscriptions) {
+            self.end(client, subscription);
+        }
+    }
+
+    /// Allows `messages` more on a subscription.
+    pub fn credit(&mut self, client: ClientId, sub: SubId, messages: u64) -> Result<(), Refusal> {
+        let subscription = self.clients.get(client).and_then(|state| state.subscription(sub));
+        let subscription = subscription.ok_or_else(|| not_held(sub))?;
+        subscription.credit = subscription.credit.saturating_add(messages);
+        if subscription.behind.is_some() {
+            self.clients.wake(client);
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, client: ClientId, subscription: Subscription) {
+        if let Some(wait) = subscription.behind.and_then(|behind| behind.wait) {
+            self.backfill.cancel(wait);
+        }
+        self.feeds[subscription.id].members.remove(client);
+        if let Some(selection) = self.feeds.release(subscription.id) {
+            self.topics[selection.app].index.remove(&selection.pattern, subscription.id);
+        }
+    }
+}
+
+fn not_held(sub: SubId) -> Refusal {
+    ErrorCode::NotFound.because(format!("this socket holds no sub {sub}"))
+}

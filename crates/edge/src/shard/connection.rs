@@ -1,0 +1,222 @@
+//! A socket's life in its shard: adoption, reading, writing and closing.
+
+use std::io::{ErrorKind, Read};
+use std::net::Shutdown;
+use std::time::{Duration, Instant};
+
+use fanwire_model::wire::CloseCode;
+use mio::event::Event;
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Arrival, Shard, tcp};
+use crate::fanout::ClientId;
+use crate::token::Identity;
+use crate::websocket::{Inbox, Incoming, frame};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the peer has to read our close frame and hang up.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Room for the largest payload, as JSON, and the request around it.
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// Without a token nothing can be published, so nothing needs to be large.
+const MAX_ANONYMOUS_REQUEST_BYTES: usize = 64 << 10;
+/// A client that does not read its replies is not read from either, once this much is queued.
+const MAX_QUEUED_BYTES: usize = 512 << 10;
+/// Likewise once the log has yet to confirm this much of what it published.
+const MAX_UNCONFIRMED_BYTES: usize = 4 << 20;
+
+pub struct Connection {
+    pub socket: TcpStream,
+    /// Tells this connection from an earlier one with the same id.
+    pub serial: u64,
+    pub stage: Stage,
+    pub deadline: Instant,
+    /// Heartbeats since the last sign of life.
+    pub silent_beats: u8,
+    pub unconfirmed_bytes: usize,
+    /// Reading waits for one of the two bounds above.
+    pub is_held: bool,
+    is_listed_readable: bool,
+    /// The peer's end of stream is waiting, and will raise no further event.
+    has_hung_up: bool,
+    inbox: Inbox,
+    _seat: OwnedSemaphorePermit,
+}
+
+pub enum Stage {
+    AwaitingHello,
+    Open(Option<Box<Identity>>),
+    /// Our close frame is queued. Input is read and dropped, since closing a socket with input
+    /// unread resets it, and the peer would never see why.
+    Closing,
+}
+
+impl Connection {
+    pub fn identity(&self) -> Option<&Identity> {
+        match &self.stage {
+            Stage::Open(identity) => identity.as_deref(),
+            Stage::AwaitingHello | Stage::Closing => None,
+        }
+    }
+}
+
+/// Indexed by the ids that the fanout gives its clients.
+#[derive(Default)]
+pub struct Connections {
+    slots: Vec<Option<Connection>>,
+    last_serial: u64,
+}
+
+impl Connections {
+    pub fn get(&mut self, id: ClientId) -> Option<&mut Connection> {
+        self.slots.get_mut(id as usize)?.as_mut()
+    }
+
+    pub fn ids(&self) -> Vec<ClientId> {
+        (0..).zip(&self.slots).filter_map(|(id, slot)| slot.as_ref().map(|_| id)).collect()
+    }
+
+    fn slot(&mut self, id: ClientId) -> &mut Option<Connection> {
+        let at = id as usize;
+        if at >= self.slots.len() {
+            self.slots.resize_with(at + 1, || None);
+        }
+        &mut self.slots[at]
+    }
+}
+
+impl Shard {
+    pub(super) fn adopt(&mut self, Arrival { socket, early_bytes, seat }: Arrival) {
+        let id = self.fanout.open();
+        let mut socket = TcpStream::from_std(socket);
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        let registered = self.poll.registry().register(&mut socket, Token(id as usize), interest);
+        if let Err(error) = registered.and_then(|()| tcp::limit_unsent(&socket)) {
+            tracing::warn!(%error, "a socket could not be taken on");
+            return self.fanout.close(id);
+        }
+        let mut inbox = Inbox::default();
+        inbox.extend(&early_bytes);
+        self.connections.last_serial += 1;
+        *self.connections.slot(id) = Some(Connection {
+            socket,
+            serial: self.connections.last_serial,
+            stage: Stage::AwaitingHello,
+            deadline: self.now,
+            silent_beats: 0,
+            unconfirmed_bytes: 0,
+            is_held: false,
+            is_listed_readable: false,
+            has_hung_up: false,
+            inbox,
+            _seat: seat,
+        });
+        self.set_deadline(id, Instant::now() + HELLO_TIMEOUT);
+        if !early_bytes.is_empty() {
+            self.list_readable(id);
+        }
+    }
+
+    pub(super) fn on_readiness(&mut self, id: ClientId, event: &Event) {
+        let Some(connection) = self.connections.get(id) else { return };
+        connection.has_hung_up |= event.is_read_closed();
+        if event.is_readable() || event.is_read_closed() || event.is_error() {
+            self.list_readable(id);
+        }
+        if self.fanout.outbox(id).is_some_and(|outbox| outbox.is_blocked()) {
+            self.flush(id);
+        }
+    }
+
+    pub(super) fn list_readable(&mut self, id: ClientId) {
+        if let Some(connection) = self.connections.get(id)
+            && !std::mem::replace(&mut connection.is_listed_readable, true)
+        {
+            self.readable.push_back(id);
+        }
+    }
+
+    pub(super) fn read(&mut self, id: ClientId) {
+        let Some(connection) = self.connections.get(id) else { return };
+        connection.is_listed_readable = false;
+        if !self.answer_inbox(id) {
+            return;
+        }
+        let Some(connection) = self.connections.get(id) else { return };
+        match connection.socket.read(&mut self.read_buffer) {
+            Ok(bytes @ 1..) => {
+                connection.silent_beats = 0;
+                if !matches!(connection.stage, Stage::Closing) {
+                    connection.inbox.extend(&self.read_buffer[..bytes]);
+                }
+                // A short read emptied the socket, so asking again would only cost a system call.
+                if bytes == self.read_buffer.len() || connection.has_hung_up {
+                    self.list_readable(id);
+                }
+                self.answer_inbox(id);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => self.list_readable(id),
+            Ok(0) | Err(_) => self.remove(id),
+        }
+    }
+
+    /// Answers each whole message received. Returns false if the connection had to be held.
+    fn answer_inbox(&mut self, id: ClientId) -> bool {
+        while let Some(connection) = self.connections.get(id) {
+            let queued_bytes = self.fanout.outbox(id).map_or(0, |outbox| outbox.queued_bytes());
+            connection.is_held = queued_bytes >= MAX_QUEUED_BYTES
+                || connection.unconfirmed_bytes >= MAX_UNCONFIRMED_BYTES;
+            if connection.is_held {
+                return false;
+            }
+            let limit_bytes =
+                connection.identity().map_or(MAX_ANONYMOUS_REQUEST_BYTES, |_| MAX_REQUEST_BYTES);
+            match connection.inbox.next(limit_bytes) {
+                Ok(None) => break,
+                Ok(Some(Incoming::Text(request))) => self.answer(id, &request),
+                Ok(Some(Incoming::Ping(payload))) => self.fanout.send(id, frame::pong(&payload)),
+                Ok(Some(Incoming::Pong)) => {}
+                Ok(Some(Incoming::Close)) => self.close(id, CloseCode::Normal),
+                Err(code) => self.close(id, code),
+            }
+        }
+        true
+    }
+
+    pub(super) fn flush(&mut self, id: ClientId) {
+        let Some(connection) = self.connections.get(id) else { return };
+        if self.fanout.flush(id, &mut connection.socket).is_err() {
+            return self.remove(id);
+        }
+        if matches!(connection.stage, Stage::Closing)
+            && self.fanout.outbox(id).is_some_and(|outbox| !outbox.is_blocked())
+        {
+            let _already_gone = connection.socket.shutdown(Shutdown::Write);
+        }
+        if connection.is_held {
+            self.list_readable(id);
+        }
+    }
+
+    /// Says why, behind all that the client has been given, and then hangs up.
+    pub(super) fn close(&mut self, id: ClientId, code: CloseCode) {
+        let Some(connection) = self.connections.get(id) else { return };
+        if !matches!(connection.stage, Stage::Closing) {
+            connection.stage = Stage::Closing;
+            connection.inbox = Inbox::default();
+            self.fanout.unsubscribe_all(id);
+            self.fanout.send(id, frame::close(code));
+            self.set_deadline(id, Instant::now() + CLOSE_TIMEOUT);
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: ClientId) {
+        if let Some(connection) = self.connections.slot(id).take() {
+            self.timers.remove(&(connection.deadline, id));
+            self.fanout.close(id);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Deadlines and heartbeats: telling a dead peer from a slow one.
+
+use std::time::{Instant, SystemTime};
+
+use fanwire_model::wire::CloseCode;
+
+use super::connection::Stage;
+use super::{Shard, tcp};
+use crate::fanout::ClientId;
+use crate::websocket::frame;
+
+/// Pings that may go unanswered on an idle connection.
+const MAX_UNANSWERED_PINGS: u8 = 2;
+/// Keeps a crowd that connected together from holding up live delivery at each heartbeat.
+const MAX_TIMERS_A_TURN: usize = 256;
+
+impl Shard {
+    pub(super) fn set_deadline(&mut self, id: ClientId, deadline: Instant) {
+        if let Some(connection) = self.connections.get(id) {
+            self.timers.remove(&(connection.deadline, id));
+            self.timers.insert((deadline, id));
+            connection.deadline = deadline;
+        }
+    }
+
+    /// Sets the deadline to the next heartbeat, or to the token's expiry if that comes first.
+    pub(super) fn schedule_beat(&mut self, id: ClientId) {
+        let Some(connection) = self.connections.get(id) else { return };
+        let heartbeat = self.context.config.edge.heartbeat;
+        let lifetime = connection.identity().map_or(heartbeat, |identity| {
+            identity.expires.duration_since(SystemTime::now()).unwrap_or_default()
+        });
+        self.set_deadline(id, Instant::now() + heartbeat.min(lifetime));
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..MAX_TIMERS_A_TURN {
+            let Some(&(_, id)) = self.timers.first().filter(|(deadline, _)| *deadline <= self.now)
+            else {
+                return;
+            };
+            self.timers.pop_first();
+            match self.connections.get(id).map(|connection| &connection.stage) {
+                Some(Stage::AwaitingHello) => self.close(id, CloseCode::HelloTimeout),
+                Some(Stage::Open(Some(identity))) if identity.expires <= SystemTime::now() => {
+                    self.close(id, CloseCode::TokenExpired);
+                }
+                Some(Stage::Open(_)) => self.beat(id),
+                Some(Stage::Closing) | None => self.remove(id),
+            }
+        }
+    }
+
+    /// A slow client cannot answer a ping that lies behind messages it has yet to read. So while
+    /// it has any, only its kernel is asked whether it lives, and it is never dropped for silence.
+    fn beat(&mut self, id: ClientId) {
+        let (Some(connection), Some(outbox)) = (self.connections.get(id), self.fanout.outbox(id))
+        else {
+            return;
+        };
+        let is_blocked = outbox.is_blocked();
+        let has_backlog = outbox.take_carried_messages() || is_blocked || connection.is_held;
+        if connection.silent_beats > 0 {
+            match tcp::peer_state(&connection.socket, self.context.config.edge.heartbeat) {
+                tcp::Peer::Unreachable => return self.remove(id),
+                tcp::Peer::Responsive if !has_backlog => {}
+                tcp::Peer::Responsive | tcp::Peer::Full => connection.silent_beats = 1,
+            }
+        }
+        if connection.silent_beats > MAX_UNANSWERED_PINGS {
+            return self.close(id, CloseCode::Silent);
+        }
+        connection.silent_beats += 1;
+        if !is_blocked {
+            if connection.silent_beats > 1 {
+                // Browsers and tools answer this by themselves, even while the page is frozen.
+                self.fanout.send(id, frame::ping());
+            }
+            self.fanout.ping(id);
+        }
+        self.schedule_beat(id);
+    }
+}
