@@ -162,6 +162,7 @@ impl Backfill {
 
     /// Drops all that was learnt of `app`, whose offsets may now mean something else.
     pub fn forget(&mut self, app: AppId) {
+        self.waits.retain(|wait| wait.app != app);
         self.pages.retain(|page| page.0 != app);
         self.size_bytes = self.pages.iter().map(|page| page.2.size_bytes).sum();
         self.starts.retain(|&(of, _), _| of != app);

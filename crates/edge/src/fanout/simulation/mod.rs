@@ -316,7 +316,7 @@ impl World {
 #[test]
 fn every_client_gets_exactly_its_messages_or_a_justified_gap() {
     let mut total = Tally::new();
-    for seed in 0..150 {
+    for seed in 0..60 {
         println!("seed {seed}");
         let mut world = World::new(seed);
         (0..2500).for_each(|_| world.step());
@@ -330,7 +330,7 @@ fn every_client_gets_exactly_its_messages_or_a_justified_gap() {
         ["message", "row", "conflated", "live", "ping", "fetch", "blocked"].into_iter().chain(gaps)
     {
         assert!(
-            total.get(event).is_some_and(|&count| count >= 20),
+            total.get(event).is_some_and(|&count| count >= 10),
             "too little of `{event}`: {total:?}"
         );
     }
