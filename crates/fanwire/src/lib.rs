@@ -1,1 +1,17 @@
 //! The binaries: fanwire, fanwire-ingest and fanwire-edge.
+
+mod cli;
+mod client;
+mod commands;
+mod lines;
+mod output;
+mod process;
+mod server;
+mod settings;
+mod time;
+
+#[cfg(test)]
+mod tests;
+
+pub use cli::{cli_main, role_main};
+pub use server::Role;

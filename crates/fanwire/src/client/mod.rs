@@ -1,0 +1,7 @@
+//! Clients of a running Fanwire. Each takes its address and credentials from flags or the config.
+
+pub mod edge;
+mod http;
+pub mod ingest;
+pub mod subscription;
+pub mod token;

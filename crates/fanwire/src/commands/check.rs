@@ -1,0 +1,63 @@
+//! `fanwire check`
+
+use anyhow::Result;
+use fanwire_config::{App, Config, SourceKind};
+
+use crate::output::{note, print_line};
+use crate::server::embedded_file;
+use crate::settings::ConfigFile;
+
+pub fn run(file: &ConfigFile) -> Result<()> {
+    let config = file.load()?;
+    print_line(format!("{} is valid", file.path().display()))?;
+    print_line(format!("storage: {}", storage(&config)))?;
+    print_line(format!("edge: {}", config.edge.listen))?;
+    print_line(format!("ingest: {}", config.ingest.listen))?;
+    for (name, source) in &config.sources {
+        let kind = match &source.kind {
+            SourceKind::Http => "HTTP".into(),
+            SourceKind::RabbitMq(rabbitmq) => format!("RabbitMQ queue {}", rabbitmq.queue),
+        };
+        print_line(format!("source {name}: {kind} -> {}", source.journal.name))?;
+    }
+    for (name, app) in &config.apps {
+        let origin = app.formatter.as_ref().map_or("publishers", |formatter| &formatter.source);
+        let public = if app.public { " (public)" } else { "" };
+        print_line(format!("app {name}: {origin} -> {}{public}", app.topic.name))?;
+    }
+    for warning in warnings(&config) {
+        note(format_args!("warning: {warning}"));
+    }
+    Ok(())
+}
+
+fn storage(config: &Config) -> String {
+    match (&config.kafka, &config.mongodb, &config.redis) {
+        (None, ..) => format!("embedded, in {}", embedded_file(config).display()),
+        (Some(_), None, _) => "Kafka alone, so no snapshots or history".into(),
+        (Some(_), Some(_), None) => "Kafka and MongoDB".into(),
+        (Some(_), Some(_), Some(_)) => "Kafka, MongoDB and Redis".into(),
+    }
+}
+
+/// What is valid, but closed to everyone.
+fn warnings(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if config.auth.jwt_secret.is_none() {
+        let needs_token = |app: &App| !app.public || !app.publish.is_empty();
+        for (name, _) in config.apps.iter().filter(|(_, app)| needs_token(app)) {
+            warnings.push(format!(
+                "clients of app {name} need tokens, but no `auth.jwt_secret` is set"
+            ));
+        }
+    }
+    if config.auth.publish_key.is_none() {
+        for (name, source) in &config.sources {
+            if matches!(source.kind, SourceKind::Http) {
+                warnings
+                    .push(format!("source {name} needs a key, but no `auth.publish_key` is set"));
+            }
+        }
+    }
+    warnings
+}

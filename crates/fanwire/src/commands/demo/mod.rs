@@ -1,0 +1,147 @@
+//! `fanwire demo`
+
+mod fleet;
+
+use std::fs::{self, Permissions};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use backon::{ConstantBuilder, Retryable};
+use tokio::sync::Notify;
+
+use self::fleet::Fleet;
+use crate::client::edge::{Edge, EdgeFlags};
+use crate::client::ingest::{Ingest, IngestFlags};
+use crate::client::subscription::{Event, Options, Subscription};
+use crate::output::{note, print_line};
+use crate::process;
+use crate::server::{self, Role, Server};
+use crate::settings::ConfigFile;
+
+const SOURCE: &str = "trams";
+const ADDRESS: &str = "fleet:vehicles/**";
+
+/// The hints are repeated before they scroll out of sight.
+const MESSAGES_BETWEEN_HINTS: u64 = 40;
+
+const UNTIL_READY: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(1200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop after this many messages [default: run until Ctrl-C]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let stop = process::stop_on_signal()?;
+    let directory = tempfile::Builder::new()
+        .prefix("fanwire-demo-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+        .context("cannot create a temporary directory")?;
+    let any_port = (Ipv4Addr::LOCALHOST, 0).into();
+    let (edge, ingest) = (server::listen(any_port)?, server::listen(any_port)?);
+    let file = ConfigFile::at(directory.path().join("fanwire.toml"));
+    fs::write(file.path(), config_text(edge.local_addr()?, ingest.local_addr()?)?)?;
+
+    let server = Server::open(file.load()?).await?;
+    let serving = server.serve(vec![(Role::Ingest, ingest), (Role::Edge, edge)], &stop);
+    let showing = async {
+        let _stop_the_server = stop.clone().drop_guard();
+        stop.run_until_cancelled(show(&file, args.count)).await.unwrap_or(Ok(()))
+    };
+    let (served, shown) = tokio::join!(serving, showing);
+    served.and(shown)
+}
+
+fn config_text(edge: SocketAddr, ingest: SocketAddr) -> Result<String> {
+    let (jwt_secret, publish_key) = (random_key()?, random_key()?);
+    Ok(format!(
+        r#"edge.listen = "{edge}"
+ingest.listen = "{ingest}"
+auth.jwt_secret = "{jwt_secret}"
+auth.publish_key = "{publish_key}"
+
+{}"#,
+        include_str!("apps.toml")
+    ))
+}
+
+fn random_key() -> Result<String> {
+    let mut key = [0; 32];
+    getrandom::fill(&mut key)?;
+    Ok(hex::encode(key))
+}
+
+/// Uses the server as any other client would: over HTTP and WebSocket.
+async fn show(file: &ConfigFile, count: Option<u64>) -> Result<()> {
+    let config = file.load_partial()?;
+    let ingest = Ingest::new(IngestFlags::default(), &config)?;
+    let edge = Edge::new(ADDRESS.parse()?, EdgeFlags::default(), &config)?;
+    for role in [&ingest.http, &edge.http] {
+        (|| role.check_ready()).retry(UNTIL_READY).await.context("the server is not ready")?;
+    }
+
+    note(format_args!("A simulated fleet posts to {}/v1/sources/{SOURCE}.", ingest.http.origin()));
+    note(format_args!("Below is {ADDRESS}, from {}. Ctrl-C stops.", edge.websocket_url()));
+    let subscribed = Notify::new();
+    let subscription = Subscription::new(edge, Options::default());
+    tokio::select! {
+        watched = watch(subscription, &subscribed, count, file.path()) => watched,
+        failed = drive(&ingest, &subscribed) => failed,
+    }
+}
+
+async fn drive(ingest: &Ingest, subscribed: &Notify) -> Result<()> {
+    subscribed.notified().await;
+    let mut fleet = Fleet::new();
+    loop {
+        ingest.feed(SOURCE, &[fleet.next_report().into()]).await?;
+        tokio::time::sleep(fleet::REPORT_INTERVAL).await;
+    }
+}
+
+async fn watch(
+    mut subscription: Subscription,
+    subscribed: &Notify,
+    count: Option<u64>,
+    config: &Path,
+) -> Result<()> {
+    let hints = hints(config)?;
+    let mut printed = 0;
+    while count != Some(printed) {
+        match subscription.next().await? {
+            Event::Subscribed => subscribed.notify_one(),
+            Event::Message(frame) => {
+                if printed % MESSAGES_BETWEEN_HINTS == 0 {
+                    note(&hints);
+                }
+                print_line(frame)?;
+                printed += 1;
+            }
+            Event::Live | Event::Gap { .. } | Event::Disconnected { .. } => {}
+        }
+    }
+    Ok(())
+}
+
+fn hints(config: &Path) -> Result<String> {
+    let (config, fanwire) = (shell_word(config), shell_word(&std::env::current_exe()?));
+    Ok(format!(
+        r#"
+In another terminal:
+  export FANWIRE_CONFIG={config}
+  {fanwire} tail 'delays:lines/*' --snapshot
+  {fanwire} publish fleet:vehicles/mine/1 '{{"hello":"world"}}'
+"#
+    ))
+}
+
+fn shell_word(path: &Path) -> String {
+    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
+}

@@ -1,0 +1,10 @@
+//! The subcommands of `fanwire`, besides `run`.
+
+pub mod check;
+pub mod demo;
+pub mod feed;
+pub mod history;
+pub mod publish;
+pub mod tail;
+pub mod token;
+pub mod trial;

@@ -1,0 +1,148 @@
+//! Files that hold one message a line.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use fanwire_jq::PayloadFormat;
+use fanwire_model::limits::MAX_PAYLOAD_BYTES;
+use indicatif::ProgressBar;
+use serde::de::IgnoredAny;
+
+#[derive(Debug, PartialEq)]
+pub struct Line {
+    /// From 1, counting blank lines too, as an editor does.
+    pub number: u64,
+    /// The message, or why the line cannot be one.
+    pub payload: Result<Bytes, String>,
+}
+
+/// The lines that are not blank, without their endings.
+pub struct Lines {
+    name: String,
+    reader: BufReader<Box<dyn Read + Send>>,
+    number: u64,
+    /// True until the first line of a JSON file has been looked at.
+    may_be_one_document: bool,
+}
+
+impl Lines {
+    /// `-` is stdin. `progress` counts the file's bytes.
+    pub fn open(path: &Path, format: PayloadFormat, progress: &ProgressBar) -> Result<Self> {
+        if path == "-" {
+            return Ok(Self::new("stdin".into(), progress.wrap_read(io::stdin()), format));
+        }
+        let name = path.display().to_string();
+        let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            progress.set_length(metadata.len());
+        }
+        Ok(Self::new(name, progress.wrap_read(file), format))
+    }
+
+    fn new(name: String, bytes: impl Read + Send + 'static, format: PayloadFormat) -> Self {
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let may_be_one_document = format == PayloadFormat::Json;
+        Self { name, reader: BufReader::new(Box::new(text)), number: 0, may_be_one_document }
+    }
+
+    fn read_line(&mut self) -> Result<Option<Line>> {
+        /// The largest payload, and CRLF.
+        const MAX_LINE_BYTES: usize = MAX_PAYLOAD_BYTES + 2;
+        loop {
+            let mut line = Vec::new();
+            if (&mut self.reader).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
+                return Ok(None);
+            }
+            self.number += 1;
+            if line.pop_if(|last| *last == b'\n').is_none() && line.len() == MAX_LINE_BYTES {
+                self.reader.skip_until(b'\n')?;
+            }
+            line.pop_if(|last| *last == b'\r');
+
+            let payload = if line.len() > MAX_PAYLOAD_BYTES {
+                Err(format!("the line is longer than {MAX_PAYLOAD_BYTES} bytes"))
+            } else if line.trim_ascii().is_empty() {
+                continue;
+            } else {
+                Ok(Bytes::from(line))
+            };
+            if std::mem::take(&mut self.may_be_one_document)
+                && payload.as_ref().is_ok_and(|line| opens_document(line))
+            {
+                bail!(
+                    "line {} opens JSON that goes on over several lines, but each message must be \
+                     on one line. `jq -c '.[]'` converts an array, and `jq -c .` indented objects",
+                    self.number
+                );
+            }
+            return Ok(Some(Line { number: self.number, payload }));
+        }
+    }
+}
+
+impl Iterator for Lines {
+    type Item = Result<Line>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read_line().with_context(|| format!("cannot read {}", self.name)).transpose()
+    }
+}
+
+/// Tells a pretty-printed file from one whose first message merely is broken.
+fn opens_document(line: &[u8]) -> bool {
+    matches!(line.trim_ascii(), b"{" | [b'[', ..])
+        && serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: impl Into<Vec<u8>>, format: PayloadFormat) -> Result<Vec<Line>> {
+        Lines::new("sample".into(), io::Cursor::new(bytes.into()), format).collect()
+    }
+
+    fn line(number: u64, payload: &[u8]) -> Line {
+        Line { number, payload: Ok(Bytes::copy_from_slice(payload)) }
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let text = "\u{feff}{\"a\":\"ö\"}\r\n\r\n \t\n[1] ";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.into(), utf16] {
+            let expected = [line(1, "{\"a\":\"ö\"}".as_bytes()), line(4, b"[1] ")];
+            assert_eq!(read(bytes, PayloadFormat::Json).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_untouched() {
+        assert_eq!(read(*b"a\xff\x00\n", PayloadFormat::Binary).unwrap(), [line(1, b"a\xff\x00")]);
+    }
+
+    #[test]
+    fn a_long_line_is_refused_alone() {
+        let longest = "x".repeat(MAX_PAYLOAD_BYTES);
+        let text = format!("{longest}\r\n{longest}x\n{longest}x\r\n{longest}{longest}\nlast");
+        let lines = read(text, PayloadFormat::Text).unwrap();
+        let accepted: Vec<bool> = lines.iter().map(|line| line.payload.is_ok()).collect();
+        assert_eq!(accepted, [true, false, false, false, true]);
+        assert_eq!(lines[4], line(5, b"last"));
+    }
+
+    #[test]
+    fn pretty_printed_json_is_named_as_the_cause() {
+        for text in ["[\n  {\"a\": 1}\n]", "\n{\n  \"a\": 1\n}", "[{\"a\":1},\n{\"a\":2}]"] {
+            let error = read(text, PayloadFormat::Json).unwrap_err();
+            assert!(format!("{error:#}").contains("over several lines"), "{error:#}");
+            assert!(read(text, PayloadFormat::Text).is_ok());
+        }
+        assert_eq!(read("{\"a\":\n{}", PayloadFormat::Json).unwrap().len(), 2);
+    }
+}

@@ -1,0 +1,77 @@
+//! Results go to stdout and remarks to stderr. Unlike `println!`, neither panics on a closed pipe.
+
+use std::fmt::{self, Display};
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+/// Whoever read our output has seen enough, as `head` does. The command ends quietly.
+#[derive(Debug)]
+pub struct StdoutClosed;
+
+impl Display for StdoutClosed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("stdout is closed")
+    }
+}
+
+impl std::error::Error for StdoutClosed {}
+
+pub fn print_line(line: impl AsRef<[u8]>) -> Result<()> {
+    match io::stdout().write_all(&[line.as_ref(), b"\n"].concat()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
+        other => other.context("cannot write to stdout"),
+    }
+}
+
+/// Prints a message's JSON as it is, or else only the bytes that were published.
+pub fn print_message(json: &str, payload_only: bool) -> Result<()> {
+    if payload_only { payload_of(json)?.map_or(Ok(()), print_line) } else { print_line(json) }
+}
+
+/// `None` for a delete.
+fn payload_of(json: &str) -> Result<Option<Vec<u8>>> {
+    #[derive(Deserialize)]
+    struct Message<'a> {
+        #[serde(borrow)]
+        data: Option<&'a RawValue>,
+        text: Option<String>,
+        b64: Option<String>,
+        #[serde(default)]
+        deleted: bool,
+    }
+    Ok(match serde_json::from_str(json)? {
+        Message { deleted: true, .. } => None,
+        Message { text: Some(text), .. } => Some(text.into()),
+        Message { b64: Some(b64), .. } => Some(STANDARD.decode(b64)?),
+        Message { data, .. } => Some(data.map_or("null", RawValue::get).into()),
+    })
+}
+
+pub fn note(remark: impl Display) {
+    let _stderr_closed = writeln!(io::stderr(), "{remark}");
+}
+
+/// `1 line`, `2 lines`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_comes_back_as_it_was_published() {
+        let payload = |members| payload_of(&format!(r#"{{"ch":"a",{members}}}"#)).unwrap();
+        assert_eq!(payload(r#""data":{"b": -0.00,"a":1}"#).unwrap(), br#"{"b": -0.00,"a":1}"#);
+        assert_eq!(payload(r#""data":null"#).unwrap(), b"null");
+        assert_eq!(payload(r#""text":"a\\b""#).unwrap(), br"a\b");
+        assert_eq!(payload(r#""b64":"/wA=""#).unwrap(), b"\xff\x00");
+        assert_eq!(payload(r#""deleted":true"#), None);
+    }
+}

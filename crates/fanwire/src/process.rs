@@ -1,0 +1,79 @@
+//! What every process sets up around its work: logging, the runtime, signals and the exit status.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::output::{StdoutClosed, note};
+
+/// How long blocking tasks may delay the exit, once the work itself has ended.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Runs `work` to its end. `RUST_LOG` overrides `log_level`.
+pub fn run(log_level: &str, work: impl Future<Output = Result<()>>) -> ExitCode {
+    // rustls panics if it has to choose and more than one provider is linked in.
+    let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| log_level.into()))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        // Reporting a failed write would panic, since it goes to the same closed stderr.
+        .log_internal_errors(false)
+        .init();
+
+    match block_on(work) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<StdoutClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_timeout(LINGER);
+    result
+}
+
+/// A token that SIGINT or SIGTERM cancels. A second signal ends the process at once.
+pub fn stop_on_signal() -> Result<CancellationToken> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = CancellationToken::new();
+    let signalled = stop.clone();
+    tokio::spawn(async move {
+        let mut next_signal = async || {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        next_signal().await;
+        tracing::info!("stopping");
+        signalled.cancel();
+        next_signal().await;
+        note("stopped by a second signal");
+        std::process::exit(1);
+    });
+    Ok(stop)
+}
+
+/// Each connection is a file, and the usual soft limit is 1,024.
+pub fn raise_open_file_limit() {
+    /// macOS reports no hard limit, yet refuses to set none.
+    const WHEN_UNLIMITED: u64 = 1 << 20;
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum.or(Some(WHEN_UNLIMITED));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::warn!(%error, "cannot raise the open-file limit");
+    }
+}
