@@ -8,7 +8,7 @@ use fanwire_model::{Cursor, Epoch, Offset, Partition, TopicSpec};
 use crate::writer::Delivery;
 use crate::{Checkpoint, LogError, Membership, Page, Record, Result};
 
-/// A request makes one attempt, and gives up within a few seconds.
+/// A request makes one attempt, and is cancel-safe. Callers add retries and a deadline.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
     /// Creates the topic if it is missing and `spec` allows that.

@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_writes_as_released() {
-        let stamp = "000000000000000700000000000000080000000000000000SEALHEX";
+        let stamp = "000000000000000700000000000000080000000000000000fa8801a4ab88c51b";
         let stored: Headers = vec![
             ("fanwire-version", b"1".into()),
             ("fanwire-id", b"id".into()),
@@ -172,7 +172,6 @@ mod tests {
         assert_eq!(decoded(&stored, seal()), full_record());
         let size: usize = stored.iter().map(|(name, value)| name.len() + value.len()).sum();
         assert_eq!(full_record().size_bytes(), size + 2);
-        assert_eq!(Stamp::series(&"v1.abc".into(), 3), 0);
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! The log as the roles see it, whichever backend holds it.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -121,27 +120,6 @@ impl Log {
             reader.fetch(&source, from, max_bytes.clamp(1, MAX_FETCH_BYTES)).await
         })
         .await?
-    }
-
-    /// The highest journal offset stamped on a record of `series` in `range`, duplicates included
-    /// and expired records left out. A formatter needs this to vouch for a [`crate::Stamp::basis`].
-    pub async fn highest_stamp(
-        &self,
-        topic: &str,
-        epoch: &Epoch,
-        partition: Partition,
-        series: u64,
-        range: Range<Offset>,
-    ) -> Result<Option<Offset>> {
-        let source = Source { topic: topic.into(), epoch: epoch.clone(), partition };
-        let mut highest = None;
-        let visit = |page: &Page| {
-            let stamps = page.entries.iter().filter_map(|entry| entry.record.stamp);
-            let in_series = stamps.filter(|stamp| stamp.series == series);
-            highest = highest.max(in_series.map(|stamp| stamp.offset).max());
-        };
-        self.reader.replay(&source, range, visit).await?;
-        Ok(highest)
     }
 
     pub fn join(&self, group: &str, topic: &str) -> Membership {

@@ -48,7 +48,7 @@ impl Publisher {
         self.writer()?.append(topic, partition, record).await
     }
 
-    fn writer(&self) -> Result<Arc<Writer>> {
+    pub(crate) fn writer(&self) -> Result<Arc<Writer>> {
         let mut current = self.0.writer.lock();
         match &*current {
             Some(writer) if !writer.has_failed() => Ok(writer.clone()),

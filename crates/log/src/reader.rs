@@ -70,7 +70,7 @@ impl Reader {
     }
 
     /// Visits the records of `range` as they are stored. What has expired counts as empty.
-    pub async fn replay(
+    async fn replay(
         &self,
         source: &Source,
         range: Range<Offset>,

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use fanwire_model::{Epoch, Message, Offset, Partition, channel};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use fanwire_model::{Message, Offset, Partition, channel};
 
 use crate::headers;
 
@@ -39,20 +38,13 @@ impl Record {
 /// The journal record that a formatter made this one from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
-    /// See [`Stamp::series`].
+    /// Names a run of records that are written in journal order, so that `offset` must advance.
     pub series: u64,
     /// In the journal.
     pub offset: Offset,
     /// The writer's certificate: no record before this offset of the partition written to has a
     /// stamp of this series at or past `offset`. Readers look no further back. Zero is always true.
     pub basis: Offset,
-}
-
-impl Stamp {
-    /// Names one partition of one life of a journal, within which offsets can be compared.
-    pub fn series(journal: &Epoch, partition: Partition) -> u64 {
-        xxh3_64_with_seed(journal.as_str().as_bytes(), partition.into())
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

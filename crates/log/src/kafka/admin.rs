@@ -1,18 +1,19 @@
-//! Topics, offsets and checkpoints, all through one client.
+//! Topics and their offsets, all through one client.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use fanwire_model::{Offset, Partition, TopicSpec};
+use parking_lot::Mutex;
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 use tokio::task::spawn_blocking;
 
 use super::KafkaSettings;
+use super::contacts::Contacts;
 use super::native::{Description, Requests};
-use crate::backend::CheckpointKey;
-use crate::{Checkpoint, LogError, Result};
+use crate::{LogError, Result};
 
 /// Short, so that a caller has time to try another broker after meeting a frozen one.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,19 +31,26 @@ const SEGMENTS_RETAINED: u64 = 8;
 const SEGMENT_MS: Range<u64> = 60_000..7 * 24 * 3_600_000;
 const SEGMENT_BYTES: Range<u64> = 2 << 20..1 << 30;
 
-const CHECKPOINT_VERSION: &str = "1";
-
 pub struct Admin {
     requests: Requests,
+    contacts: Mutex<Contacts>,
 }
 
 impl Admin {
     pub fn new(settings: &KafkaSettings) -> Result<Self> {
-        Ok(Self { requests: Requests::new(&settings.for_admin(), ATTEMPT_TIMEOUT)? })
+        let requests = Requests::new(&settings.for_admin(), ATTEMPT_TIMEOUT)?;
+        Ok(Self { requests, contacts: Mutex::new(Contacts::new()) })
     }
 
     pub async fn describe(&self, topic: &str) -> Result<Description> {
-        self.requests.describe_topic(topic).await
+        let broker = self.contacts.lock().current();
+        let answer = self.requests.describe_topic(topic, broker).await;
+        match (&answer, broker) {
+            (Ok(topic), _) => self.contacts.lock().learn(&topic.brokers_in_sync),
+            (Err(LogError::Unavailable(_)), Some(broker)) => self.contacts.lock().forget(broker),
+            _ => {}
+        }
+        answer
     }
 
     pub async fn bounds(
@@ -126,40 +134,6 @@ impl Admin {
             };
             tracing::warn!(topic, "with {name}={value}, the topic can {risk}");
         }
-    }
-
-    pub async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
-        let mut wanted = TopicPartitionList::new();
-        wanted.add_partition(key.topic, key.partition.cast_signed());
-        let Some((offset, metadata)) = self.requests.group_offset(key.name, wanted).await? else {
-            return Ok(None);
-        };
-        Ok(Some(Checkpoint { offset, state: checkpoint_state(key.name, &metadata)?.to_owned() }))
-    }
-
-    pub async fn save_checkpoint(
-        &self,
-        key: CheckpointKey<'_>,
-        checkpoint: &Checkpoint,
-    ) -> Result<()> {
-        let mut commit = TopicPartitionList::new();
-        {
-            let mut element = commit.add_partition(key.topic, key.partition.cast_signed());
-            element.set_offset(KafkaOffset::Offset(checkpoint.offset.cast_signed()))?;
-            element.set_metadata(format!("{CHECKPOINT_VERSION}:{}", checkpoint.state));
-        }
-        self.requests.set_group_offset(key.name, commit).await
-    }
-}
-
-fn checkpoint_state<'a>(name: &str, metadata: &'a str) -> Result<&'a str> {
-    match metadata.split_once(':') {
-        Some((CHECKPOINT_VERSION, state)) => Ok(state),
-        // Kafka's own tools leave no metadata when they move a group's offset.
-        None if metadata.is_empty() => Ok(""),
-        _ => Err(LogError::Invalid(format!(
-            "checkpoint {name} is not of format version {CHECKPOINT_VERSION}, which this Fanwire reads"
-        ))),
     }
 }
 

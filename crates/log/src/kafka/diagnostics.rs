@@ -3,6 +3,7 @@
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
 
 use crate::throttle::Throttle;
@@ -31,3 +32,5 @@ impl ClientContext for Diagnostics {
         report(WARNING, "ERROR", reason);
     }
 }
+
+impl ConsumerContext for Diagnostics {}

@@ -1,6 +1,8 @@
 //! The log on Kafka.
 
 mod admin;
+mod checkpoints;
+mod contacts;
 mod diagnostics;
 mod group;
 #[allow(unsafe_code)]
@@ -18,6 +20,7 @@ use rdkafka::error::KafkaError;
 use tokio::task::spawn_blocking;
 
 use self::admin::Admin;
+use self::checkpoints::Checkpoints;
 use self::scanner::KafkaScanner;
 pub use self::settings::KafkaSettings;
 use self::sink::KafkaSink;
@@ -27,12 +30,14 @@ use crate::{Checkpoint, LogError, Membership, Result};
 pub(crate) struct Kafka {
     settings: Arc<KafkaSettings>,
     admin: Admin,
+    checkpoints: Checkpoints,
 }
 
 impl Kafka {
     pub fn new(settings: KafkaSettings) -> Result<Self> {
         settings.validate()?;
-        Ok(Self { admin: Admin::new(&settings)?, settings: Arc::new(settings) })
+        let (admin, settings) = (Admin::new(&settings)?, Arc::new(settings));
+        Ok(Self { admin, checkpoints: Checkpoints::new(settings.clone()), settings })
     }
 }
 
@@ -73,15 +78,15 @@ impl Backend for Kafka {
     }
 
     fn join(&self, group: &str, topic: &str) -> Membership {
-        group::join(self.settings.for_member(group), topic.to_owned())
+        group::join(self.settings.for_group(group), topic.to_owned())
     }
 
     async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
-        self.admin.load_checkpoint(key).await
+        self.checkpoints.load(key).await
     }
 
     async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()> {
-        self.admin.save_checkpoint(key, checkpoint).await
+        self.checkpoints.save(key, checkpoint).await
     }
 }
 

@@ -36,7 +36,7 @@ const DEFAULTS: Properties = &[
 const FIXED: Properties =
     &[("allow.auto.create.topics", "false"), ("message.max.bytes", "1048576")];
 
-/// The cache of leaders and coordinators, which some failures do not clear.
+/// The cache of partition leaders, which some failures do not clear.
 const ADMIN_DEFAULTS: Properties = &[("metadata.max.age.ms", "2000")];
 
 const PRODUCER_DEFAULTS: Properties = &[("linger.ms", "2"), ("request.timeout.ms", "4000")];
@@ -73,13 +73,13 @@ const SCANNER_FIXED: Properties = &[
 /// A seek waits for the request in flight, and the end is reported only once one comes back empty.
 const RANDOM_ACCESS: Properties = &[("fetch.wait.max.ms", "5"), ("fetch.min.bytes", "1")];
 
-const MEMBER_DEFAULTS: Properties = &[
+const GROUP_DEFAULTS: Properties = &[
     ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "1000"),
     ("topic.metadata.refresh.interval.ms", "3000"),
 ];
 
-const MEMBER_FIXED: Properties = &[
+const GROUP_FIXED: Properties = &[
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "range"),
     ("enable.auto.commit", "false"),
@@ -108,7 +108,7 @@ const ALIASES: Properties = &[
 
 impl KafkaSettings {
     pub(super) fn validate(&self) -> Result<()> {
-        let fixed = [FIXED, PRODUCER_FIXED, SCANNER_FIXED, MEMBER_FIXED].concat();
+        let fixed = [FIXED, PRODUCER_FIXED, SCANNER_FIXED, GROUP_FIXED].concat();
         for name in self.properties.keys() {
             // librdkafka accepts a topic's properties with this prefix too.
             let plain = canonical(name.strip_prefix("topic.").unwrap_or(name));
@@ -140,8 +140,8 @@ impl KafkaSettings {
         config
     }
 
-    pub(super) fn for_member(&self, group: &str) -> ClientConfig {
-        let mut config = self.config(MEMBER_DEFAULTS, MEMBER_FIXED);
+    pub(super) fn for_group(&self, group: &str) -> ClientConfig {
+        let mut config = self.config(GROUP_DEFAULTS, GROUP_FIXED);
         config.set("group.id", group);
         config
     }

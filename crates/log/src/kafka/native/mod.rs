@@ -1,6 +1,6 @@
 //! Safe handles for the parts of librdkafka that the `rdkafka` crate does not reach: topic ids,
-//! offsets of groups that one is not in, the offset at which a partition ends, and headers whose
-//! names are not UTF-8, on which it panics. All of this crate's `unsafe` is here.
+//! reading without a group, the offset at which a partition ends, and headers whose names are not
+//! UTF-8, on which it panics. All of this crate's `unsafe` is here.
 
 mod consumer;
 mod queue;

@@ -1,7 +1,7 @@
 //! Admin requests. Each is answered on a queue of its own, so none blocks a thread, and dropping
 //! its future cancels it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +33,7 @@ pub struct Requests {
 pub struct Description {
     pub shape: Shape,
     pub replicas: usize,
+    pub brokers_in_sync: BTreeSet<i32>,
 }
 
 /// One request's options, and the queue for its answer.
@@ -55,11 +56,17 @@ impl Requests {
         &self.client
     }
 
-    pub async fn describe_topic(&self, topic: &str) -> Result<Description> {
+    /// Asks `broker`, or else the one that librdkafka takes for the controller.
+    pub async fn describe_topic(&self, topic: &str, broker: Option<i32>) -> Result<Description> {
         let name = c_string(topic)?;
         let call = self.call(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
         // SAFETY: all arguments are live, and the request copies what it needs.
         unsafe {
+            if let Some(id) = broker {
+                let status =
+                    sys::rd_kafka_AdminOptions_set_broker(call.options(), id, null_mut(), 0);
+                check(status.into(), "broker")?;
+            }
             let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
             let topics =
                 Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or_else(refused)?;
@@ -67,29 +74,11 @@ impl Requests {
         }
         let answer = call.answer().await?;
         // SAFETY: the answer is to this kind of request, and owns all that is read from it.
-        let (id, partitions, replicas) = unsafe {
+        unsafe {
             let result = sys::rd_kafka_event_DescribeTopics_result(answer.raw());
             let found = array(|len| sys::rd_kafka_DescribeTopics_result_topics(result, len));
-            let &description = found.first().ok_or_else(refused)?;
-            match code(sys::rd_kafka_TopicDescription_error(description)) {
-                RDKafkaErrorCode::UnknownTopicOrPartition => {
-                    return Err(LogError::Missing(topic.to_owned()));
-                }
-                code => check(code, topic)?,
-            }
-            let id = sys::rd_kafka_TopicDescription_topic_id(description);
-            let partitions =
-                array(|len| sys::rd_kafka_TopicDescription_partitions(description, len));
-            let &first = partitions.first().ok_or_else(refused)?;
-            let replicas = array(|len| sys::rd_kafka_TopicPartitionInfo_replicas(first, len));
-            (text(sys::rd_kafka_Uuid_base64str(id)), partitions.len() as u32, replicas.len())
-        };
-        if id == NO_TOPIC_ID {
-            return Err(LogError::Invalid(format!(
-                "topic {topic} has no id: Fanwire needs Kafka 3.1 or later"
-            )));
+            description(topic, *found.first().ok_or_else(refused)?)
         }
-        Ok(Description { shape: Shape { epoch: epoch_of(&id), partitions }, replicas })
     }
 
     /// Resolves the logical offsets of `wanted`, all of one topic, as far as they are committed.
@@ -121,63 +110,6 @@ impl Requests {
             }
         }
         Ok(offsets)
-    }
-
-    /// What `group` has committed for the one partition in `wanted`: an offset and its metadata.
-    pub async fn group_offset(
-        &self,
-        group: &str,
-        wanted: TopicPartitionList,
-    ) -> Result<Option<(Offset, String)>> {
-        let name = c_string(group)?;
-        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS)?;
-        // SAFETY: all arguments are live, and the request copies what it needs.
-        unsafe {
-            let list = sys::rd_kafka_ListConsumerGroupOffsets_new(name.as_ptr(), wanted.ptr());
-            let list = Owned::new(list, sys::rd_kafka_ListConsumerGroupOffsets_destroy);
-            let list = list.ok_or_else(refused)?;
-            let (options, queue) = (call.options(), call.queue());
-            sys::rd_kafka_ListConsumerGroupOffsets(self.raw(), &mut list.raw(), 1, options, queue);
-        }
-        let answer = call.answer().await?;
-        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
-        unsafe {
-            let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(answer.raw());
-            let groups =
-                array(|len| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, len));
-            let found = only_partition(groups, group)?;
-            let metadata = slice(found.metadata.cast(), found.metadata_size).unwrap_or_default();
-            let metadata = String::from_utf8_lossy(metadata).into_owned();
-            Ok(Offset::try_from(found.offset).ok().map(|offset| (offset, metadata)))
-        }
-    }
-
-    /// Commits the one partition in `commit` for `group`, which must have no members.
-    pub async fn set_group_offset(&self, group: &str, commit: TopicPartitionList) -> Result<()> {
-        let name = c_string(group)?;
-        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS)?;
-        // SAFETY: all arguments are live, and the request copies what it needs.
-        unsafe {
-            let alter = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), commit.ptr());
-            let alter = Owned::new(alter, sys::rd_kafka_AlterConsumerGroupOffsets_destroy);
-            let alter = alter.ok_or_else(refused)?;
-            let (options, queue) = (call.options(), call.queue());
-            sys::rd_kafka_AlterConsumerGroupOffsets(
-                self.raw(),
-                &mut alter.raw(),
-                1,
-                options,
-                queue,
-            );
-        }
-        let answer = call.answer().await?;
-        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
-        unsafe {
-            let result = sys::rd_kafka_event_AlterConsumerGroupOffsets_result(answer.raw());
-            let groups =
-                array(|len| sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, len));
-            only_partition(groups, group).map(|_| ())
-        }
     }
 
     fn call(&self, operation: Operation) -> Result<Call> {
@@ -234,10 +166,35 @@ fn check(code: RDKafkaErrorCode, subject: &str) -> Result<()> {
 }
 
 /// # Safety
-/// `error` is null or live.
-unsafe fn code(error: *const sys::rd_kafka_error_t) -> RDKafkaErrorCode {
-    // SAFETY: by this function's contract. Null reads as no error.
-    unsafe { sys::rd_kafka_error_code(error) }.into()
+/// `found` is live.
+unsafe fn description(
+    topic: &str,
+    found: *const sys::rd_kafka_TopicDescription_t,
+) -> Result<Description> {
+    // SAFETY: `found` owns all that is read from it, and a null error reads as no error.
+    unsafe {
+        match sys::rd_kafka_error_code(sys::rd_kafka_TopicDescription_error(found)).into() {
+            RDKafkaErrorCode::UnknownTopicOrPartition => {
+                return Err(LogError::Missing(topic.to_owned()));
+            }
+            code => check(code, topic)?,
+        }
+        let id = text(sys::rd_kafka_Uuid_base64str(sys::rd_kafka_TopicDescription_topic_id(found)));
+        if id == NO_TOPIC_ID {
+            return Err(LogError::Invalid(format!(
+                "topic {topic} has no id: Fanwire needs Kafka 3.1 or later"
+            )));
+        }
+        let partitions = array(|len| sys::rd_kafka_TopicDescription_partitions(found, len));
+        let &first = partitions.first().ok_or_else(refused)?;
+        let in_sync = (partitions.iter())
+            .flat_map(|&each| array(|len| sys::rd_kafka_TopicPartitionInfo_isr(each, len)));
+        Ok(Description {
+            shape: Shape { epoch: epoch_of(&id), partitions: partitions.len() as u32 },
+            replicas: array(|len| sys::rd_kafka_TopicPartitionInfo_replicas(first, len)).len(),
+            brokers_in_sync: in_sync.map(|&node| sys::rd_kafka_Node_id(node)).collect(),
+        })
+    }
 }
 
 /// # Safety
@@ -247,21 +204,4 @@ unsafe fn array<'a, T>(get: impl FnOnce(&mut usize) -> *mut T) -> &'a [T] {
     let elements = get(&mut len);
     // SAFETY: by this function's contract.
     unsafe { slice(elements, len) }.unwrap_or_default()
-}
-
-/// # Safety
-/// The results in `groups` last as long as it does.
-unsafe fn only_partition<'a>(
-    groups: &'a [*const sys::rd_kafka_group_result_t],
-    name: &str,
-) -> Result<&'a sys::rd_kafka_topic_partition_t> {
-    let &group = groups.first().ok_or_else(refused)?;
-    // SAFETY: by this function's contract. The result owns its list.
-    let partitions = unsafe {
-        check(code(sys::rd_kafka_group_result_error(group)), name)?;
-        let list = sys::rd_kafka_group_result_partitions(group).as_ref().ok_or_else(refused)?;
-        slice(list.elems, list.cnt as usize)
-    };
-    let partition = partitions.and_then(<[_]>::first).ok_or_else(refused)?;
-    check(partition.err.into(), name).map(|()| partition)
 }
