@@ -40,11 +40,11 @@ impl RabbitMqSource {
             let queue = Queue::connect(&self.name, &self.settings).await?;
             queue.await_turn().await?;
             let journal = self.log.extent(&self.journal_topic).await?;
-            anyhow::Ok((queue, journal.end.len() as u32))
+            let consuming = queue.consume().await?;
+            anyhow::Ok((queue, consuming, journal.end.len() as u32))
         };
         let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
-        let (queue, partitions) = connected?;
-        let (channel, consumer) = queue.consume().await?;
+        let (queue, (channel, consumer), partitions) = connected?;
         info!("consuming");
         let relayed = Relay::new(self, &channel, partitions).run(consumer, stop).await;
         queue.close().await;

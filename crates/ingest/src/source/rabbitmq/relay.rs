@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use bytes::Bytes;
-use fanwire_log::{LogError, Receipt, Record, partition_for};
+use fanwire_log::{LogError, Receipt, Record, Writer, partition_for};
 use fanwire_model::Partition;
-use futures_util::{StreamExt, TryFutureExt};
+use futures_util::StreamExt;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicCancelOptions};
 use lapin::types::DeliveryTag;
@@ -60,6 +60,13 @@ struct Write<'a> {
     record: Record,
     /// Set on the last write of a delivery.
     settles: Option<Debt>,
+}
+
+impl Write<'_> {
+    async fn append(self, writer: &Writer, lease: &mut Lease<'_>) -> anyhow::Result<Receipt> {
+        lease.hold().await?;
+        Ok(writer.append(self.topic, self.partition, self.record).await?)
+    }
 }
 
 impl<'a> Relay<'a> {
@@ -170,49 +177,59 @@ impl<'a> Relay<'a> {
     ) -> anyhow::Result<()> {
         let mut lease = Lease::new(self.channel, self.source.settings.prefetch);
         loop {
-            let writer = self.source.log.writer()?;
-            let (appended, receipts) = unbounded_channel();
-            let append = async {
-                let appended = appended;
-                let mut unconfirmed = self.window.lock().clone();
-                loop {
-                    let write = if let Some(mut write) = unconfirmed.pop_front() {
-                        write.record.redelivered = write.record.id.is_none();
-                        write
-                    } else if let Some(write) = judged.recv().await {
-                        self.window.lock().push_back(write.clone());
-                        write
-                    } else {
-                        return anyhow::Ok(());
-                    };
-                    lease.hold().await?;
-                    let receipt = writer.append(write.topic, write.partition, write.record).await?;
-                    appended.send(receipt).map_err(|_| anyhow!("confirming has ended"))?;
-                }
-            };
-            match tokio::try_join!(append, self.confirm(receipts, &confirmed).err_into()) {
+            match self.write_through(&mut lease, &mut judged, &confirmed).await {
                 Err(error) if error.is::<LogError>() => {
                     warn!(%error, "cannot journal; trying again")
                 }
-                ended => return ended.map(drop),
+                ended => return ended,
+            }
+            for write in self.window.lock().iter_mut() {
+                write.record.redelivered = write.record.id.is_none();
             }
             sleep(REWRITE_DELAY).await;
         }
     }
 
-    async fn confirm(
+    /// Writes what is left in the window, and then all that is judged, through one writer.
+    async fn write_through(
         &self,
-        mut receipts: UnboundedReceiver<Receipt>,
+        lease: &mut Lease<'_>,
+        judged: &mut UnboundedReceiver<Write<'a>>,
         confirmed: &watch::Sender<DeliveryTag>,
-    ) -> Result<(), LogError> {
-        while let Some(receipt) = receipts.recv().await {
-            receipt.await?;
-            if let Some(debt) = self.window.lock().pop_front().and_then(|write| write.settles) {
-                self.held_bytes.fetch_sub(debt.bytes, Relaxed);
-                confirmed.send_replace(debt.tag);
-            }
+    ) -> anyhow::Result<()> {
+        let writer = self.source.log.writer()?;
+        let mut left_over = self.window.lock().clone();
+        // The write that failed goes alone, or each new failure would repeat those behind it.
+        if let Some(failed) = left_over.pop_front() {
+            failed.append(&writer, lease).await?.await?;
+            self.settle_oldest(confirmed);
         }
-        Ok(())
+        let (appended, mut receipts) = unbounded_channel();
+        let append = async move {
+            for write in left_over {
+                appended.send(write.append(&writer, lease).await?)?;
+            }
+            while let Some(write) = judged.recv().await {
+                self.window.lock().push_back(write.clone());
+                appended.send(write.append(&writer, lease).await?)?;
+            }
+            anyhow::Ok(())
+        };
+        let confirm = async {
+            while let Some(receipt) = receipts.recv().await {
+                receipt.await?;
+                self.settle_oldest(confirmed);
+            }
+            Ok(())
+        };
+        tokio::try_join!(append, confirm).map(drop)
+    }
+
+    fn settle_oldest(&self, confirmed: &watch::Sender<DeliveryTag>) {
+        if let Some(debt) = self.window.lock().pop_front().and_then(|write| write.settles) {
+            self.held_bytes.fetch_sub(debt.bytes, Relaxed);
+            confirmed.send_replace(debt.tag);
+        }
     }
 
     /// One acknowledgement covers all that was confirmed while the last was on its way.
