@@ -1,0 +1,203 @@
+//! The `rabbitmq` source.
+
+use anyhow::{Result, ensure};
+use fanwire_testkit::{
+    Node, PATIENCE, Rabbit, Role, Server, ServerKind, Stack, eventually, shared, unique,
+};
+use futures_util::future::try_join_all;
+use lapin::BasicProperties;
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable};
+use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
+
+use super::{PASS_THROUGH, admin, dead_letters, expect, kafka, kafka_alone, numbered, subscriber};
+
+fn config(stack: &Stack, url: &str, queue: &str) -> String {
+    let source = format!("type = 'rabbitmq'\nurl = '{url}'\nqueue = '{queue}'\nprefetch = 100");
+    stack.config(&PASS_THROUGH.replace(r#"type = "http""#, &source))
+}
+
+/// Each message is its own id.
+async fn publish(rabbit: &Rabbit, queue: &str, payloads: &[String]) -> Result<()> {
+    let mut confirms = Vec::new();
+    for payload in payloads {
+        confirms.push(rabbit.send(queue, payload.as_bytes(), Some(payload)).await?);
+    }
+    try_join_all(confirms).await.map(drop)
+}
+
+async fn await_log(node: &Node, words: &str) -> Result<()> {
+    eventually(PATIENCE, async || {
+        ensure!(node.log().contains(words), "the log does not say {words:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Makes Kafka refuse a topic's records, or with `false` take them again.
+async fn refuse_writes(topic: &str, refuse: bool) -> Result<()> {
+    let limit = if refuse { "20" } else { "1048588" };
+    let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set("max.message.bytes", limit);
+    let altered = admin()?.alter_configs([&change], &AdminOptions::new()).await?;
+    ensure!(altered[0].is_ok(), "{altered:?}");
+    Ok(())
+}
+
+/// A backlog waits in an existing queue. Of two replicas, the consuming one is frozen in
+/// mid-stream and thawed, and then its successor is killed in mid-stream.
+async fn two_replicas_take_turns(queue_type: &str) -> Result<()> {
+    let (rabbit, queue) = (Rabbit::connect(&shared::rabbitmq()).await?, unique("raw"));
+    let config = config(&kafka_alone(), &shared::rabbitmq(), &queue);
+    let messages = numbered(0..6000);
+    rabbit.declare(&queue, queue_type).await?;
+    publish(&rabbit, &queue, &messages[..100]).await?;
+    let edge = Node::start(Role::Edge, &config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    let first = Node::start(Role::Ingest, &config).await?;
+    expect(&mut client, &messages[..100]).await?;
+
+    let mut second = Node::start(Role::Ingest, &config).await?;
+    await_log(&second, "standing by").await?;
+    assert_eq!(rabbit.inspect(&queue).await?.consumer_count(), 1);
+
+    let freeze = async {
+        expect(&mut client, &messages[100..200]).await?;
+        first.freeze()
+    };
+    tokio::try_join!(publish(&rabbit, &queue, &messages[100..2900]), freeze)?;
+    publish(&rabbit, &queue, &messages[2900..3000]).await?;
+    expect(&mut client, &messages[200..3000]).await?;
+    first.thaw()?;
+    await_log(&first, "standing by").await?;
+
+    let kill = async {
+        expect(&mut client, &messages[3000..3100]).await?;
+        second.kill();
+        Ok(())
+    };
+    tokio::try_join!(publish(&rabbit, &queue, &messages[3000..5900]), kill)?;
+    publish(&rabbit, &queue, &messages[5900..]).await?;
+    expect(&mut client, &messages[3100..]).await
+}
+
+#[tokio::test]
+async fn two_replicas_take_turns_on_a_classic_queue() -> Result<()> {
+    two_replicas_take_turns("classic").await
+}
+
+#[tokio::test]
+async fn two_replicas_take_turns_on_a_quorum_queue_that_would_let_them_compete() -> Result<()> {
+    two_replicas_take_turns("quorum").await
+}
+
+#[tokio::test]
+async fn a_clean_stop_in_mid_stream_repeats_nothing_even_without_ids() -> Result<()> {
+    let (rabbit, queue) = (Rabbit::connect(&shared::rabbitmq()).await?, unique("raw"));
+    // Such a queue refuses an exclusive consumer.
+    let mut arguments = FieldTable::default();
+    arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
+    let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+    rabbit.channel().queue_declare(queue.as_str().into(), durable, arguments).await?;
+    let messages = numbered(0..10_000);
+    rabbit.publish(&queue, &messages).await?;
+    let config = config(&kafka_alone(), &shared::rabbitmq(), &queue);
+    let edge = Node::start(Role::Edge, &config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+
+    let mut ingest = Node::start(Role::Ingest, &config).await?;
+    rabbit.await_consumer(&queue).await?;
+    assert!(ingest.stop().await?.success());
+    ingest.restart().await?;
+    let received = client.messages(messages.len()).await?;
+    assert!(received.iter().map(|message| message.text()).eq(messages));
+    assert!(received.iter().all(|message| !message.redelivered));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_missing_queue_is_declared_and_its_messages_keep_their_meta() -> Result<()> {
+    let (rabbit, queue) = (Rabbit::connect(&shared::rabbitmq()).await?, unique("raw"));
+    let stack = kafka_alone();
+    let format = "format = '[$meta.routing_key, $meta.headers.depot, .n]'";
+    let node =
+        Node::start(Role::All, &(config(&stack, &shared::rabbitmq(), &queue) + format)).await?;
+    let mut client = subscriber(&node, "all:**").await?;
+    rabbit.await_consumer(&queue).await?;
+
+    let huge = vec![b'7'; 5_000_000];
+    rabbit.publish(&queue, &[&huge]).await?;
+    let mut headers = FieldTable::default();
+    headers.insert("depot".into(), AMQPValue::LongString("Töölö".into()));
+    let properties = BasicProperties::default().with_headers(headers);
+    let (name, payload) = (queue.as_str().into(), br#"{"ch":"a","n":1}"#);
+    rabbit
+        .channel()
+        .basic_publish("".into(), name, Default::default(), payload, properties)
+        .await?;
+    expect(&mut client, &[format!(r#"["{queue}","Töölö",1]"#)]).await?;
+
+    let letter = dead_letters(&stack, 1).await?.remove(0);
+    assert!(letter.payload == huge && letter.reason().contains("too large"), "{}", letter.about);
+    assert_eq!(letter.about["meta"]["routing_key"], queue);
+    let as_classic = rabbit.declare(&queue, "classic").await.err().map(|error| error.to_string());
+    assert!(as_classic.is_some_and(|error| error.contains("PRECONDITION")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_source_outlasts_its_broker_and_marks_a_redelivery_that_has_no_id() -> Result<()> {
+    let mut broker = Server::start(ServerKind::RabbitMq).await?;
+    let rabbit = Rabbit::connect(&broker.url()).await?;
+    // RabbitMQ forgets a quorum queue's log if it is killed just after the declaration.
+    rabbit.declare("raw", "classic").await?;
+    let config = config(&kafka_alone(), &broker.url(), "raw");
+    let (ingest, edge) =
+        tokio::try_join!(Node::start(Role::Ingest, &config), Node::start(Role::Edge, &config))?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    rabbit.await_consumer("raw").await?;
+    let messages = numbered(0..3);
+
+    // The first message is delivered to a frozen consumer, which thaws to a dead connection.
+    ingest.freeze()?;
+    rabbit.publish("raw", &messages[..1]).await?;
+    publish(&rabbit, "raw", &messages[1..2]).await?;
+    broker.restart().await?;
+    ingest.thaw()?;
+    let rabbit = Rabbit::connect(&broker.url()).await?;
+    rabbit.await_consumer("raw").await?;
+    rabbit.publish("raw", &messages[2..]).await?;
+
+    let received = client.messages(3).await?;
+    assert!(received.iter().map(|message| message.text()).eq(messages));
+    assert!(received.iter().map(|message| message.redelivered).eq([true, false, false]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn while_the_log_refuses_writes_nothing_is_acknowledged_or_returned() -> Result<()> {
+    let (rabbit, queue) = (Rabbit::connect(&shared::rabbitmq()).await?, unique("raw"));
+    let stack = kafka_alone();
+    let when = r#"when = '($meta.headers["x-delivery-count"] // 0) == 0'"#;
+    let config = config(&stack, &shared::rabbitmq(), &queue) + when;
+    let node = Node::start(Role::All, &config).await?;
+    let mut client = subscriber(&node, "all:**").await?;
+    rabbit.await_consumer(&queue).await?;
+    let (journal, messages) = (stack.journal_topic("raw"), numbered(0..300));
+
+    refuse_writes(&journal, true).await?;
+    eventually(PATIENCE, async || {
+        // A probe that lands before the limit applies is only a dead letter.
+        ensure!(kafka()?.produce(&journal, [("", "probe")]).await.is_err());
+        Ok(())
+    })
+    .await?;
+    publish(&rabbit, &queue, &messages).await?;
+    await_log(&node, "cannot journal").await?;
+    eventually(PATIENCE, async || {
+        ensure!(rabbit.inspect(&queue).await?.message_count() == 200, "a prefetch is held");
+        Ok(())
+    })
+    .await?;
+    refuse_writes(&journal, false).await?;
+    expect(&mut client, &messages).await
+}
