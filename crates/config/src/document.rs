@@ -19,6 +19,9 @@ pub(crate) type Result<T> = std::result::Result<T, ConfigError>;
 const DURATIONS: RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_secs(100 * 366 * 86_400);
 
+/// What pasting from a web page leaves in place of spaces and quotes. Editors barely show them.
+const LOOKALIKES: [char; 5] = ['\u{a0}', '‘', '’', '“', '”'];
+
 pub(crate) struct Document<'a> {
     pub path: &'a Path,
     pub text: &'a str,
@@ -29,12 +32,16 @@ pub(crate) struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn parse(&self) -> Result<DeValue<'a>> {
-        match DeTable::parse(self.text) {
-            Ok(table) => Ok(DeValue::Table(table.into_inner())),
-            Err(error) => {
-                Err(self.error_at(error.span().map_or(0, |span| span.start), error.message()))
+        let table = DeTable::parse(self.text).map_err(|syntax| {
+            let mut error =
+                self.error_at(syntax.span().map_or(0, |span| span.start), syntax.message());
+            let line = error.line.and_then(|number| self.text.lines().nth(number - 1));
+            if line.is_some_and(|line| line.contains(LOOKALIKES)) {
+                error.cause += "; the line holds a no-break space or a curly quote";
             }
-        }
+            error
+        })?;
+        Ok(DeValue::Table(table.into_inner()))
     }
 
     fn error_at(&self, offset: usize, cause: impl Display) -> ConfigError {

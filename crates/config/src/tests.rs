@@ -119,6 +119,7 @@ fn a_mistake_names_its_file_line_and_cause() {
     let kafka = |rest| format!("kafka.brokers = 'b:1'\n{rest}");
     let cases = [
         ("\nedge.listen = ".into(), "string values must be quoted"),
+        ("\ndata_dir =\u{a0}'d'".into(), "a no-break space"),
         ("[auth]\n[auth]".into(), "duplicate key"),
         ("\n\n[egde]".into(), "`egde`: unknown key; expected data_dir, kafka,"),
         (source("[apps.a]\nsource = 's'\nchanel = '1'"), "`apps.a.chanel`: unknown key"),

@@ -25,8 +25,8 @@ pub struct Lines {
     name: String,
     reader: BufReader<Box<dyn Read + Send>>,
     number: u64,
-    /// True until the first line of a JSON file has been looked at.
-    may_be_one_document: bool,
+    /// Taken at the first message, which shows whether the file is made of lines at all.
+    unchecked_format: Option<PayloadFormat>,
 }
 
 impl Lines {
@@ -46,8 +46,12 @@ impl Lines {
 
     fn new(name: String, bytes: impl Read + Send + 'static, format: PayloadFormat) -> Self {
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        let may_be_one_document = format == PayloadFormat::Json;
-        Self { name, reader: BufReader::new(Box::new(text)), number: 0, may_be_one_document }
+        Self {
+            name,
+            reader: BufReader::new(Box::new(text)),
+            number: 0,
+            unchecked_format: Some(format),
+        }
     }
 
     fn read_line(&mut self) -> Result<Option<Line>> {
@@ -59,27 +63,31 @@ impl Lines {
                 return Ok(None);
             }
             self.number += 1;
-            if line.pop_if(|last| *last == b'\n').is_none() && line.len() == MAX_LINE_BYTES {
+            let is_terminated = line.pop_if(|last| *last == b'\n').is_some();
+            if !is_terminated && line.len() == MAX_LINE_BYTES {
                 self.reader.skip_until(b'\n')?;
             }
             line.pop_if(|last| *last == b'\r');
-
-            let payload = if line.len() > MAX_PAYLOAD_BYTES {
-                Err(format!("the line is longer than {MAX_PAYLOAD_BYTES} bytes"))
-            } else if line.trim_ascii().is_empty() {
+            if line.len() <= MAX_PAYLOAD_BYTES && line.trim_ascii().is_empty() {
                 continue;
-            } else {
-                Ok(Bytes::from(line))
-            };
-            if std::mem::take(&mut self.may_be_one_document)
-                && payload.as_ref().is_ok_and(|line| opens_document(line))
-            {
-                bail!(
+            }
+            match self.unchecked_format.take() {
+                Some(PayloadFormat::Json) if opens_document(&line) => bail!(
                     "line {} opens JSON that goes on over several lines, but each message must be \
                      on one line. `jq -c '.[]'` converts an array, and `jq -c .` indented objects",
                     self.number
-                );
+                ),
+                Some(PayloadFormat::Json | PayloadFormat::Text)
+                    if !is_terminated && line.contains(&b'\r') =>
+                {
+                    bail!("its lines end with CR alone; save it with LF or CRLF")
+                }
+                _ => {}
             }
+            let payload = match line.len() {
+                ..=MAX_PAYLOAD_BYTES => Ok(line.into()),
+                _ => Err(format!("the line is longer than {MAX_PAYLOAD_BYTES} bytes")),
+            };
             return Ok(Some(Line { number: self.number, payload }));
         }
     }
@@ -134,6 +142,12 @@ mod tests {
         let accepted: Vec<bool> = lines.iter().map(|line| line.payload.is_ok()).collect();
         assert_eq!(accepted, [true, false, false, false, true]);
         assert_eq!(lines[4], line(5, b"last"));
+    }
+
+    #[test]
+    fn lines_that_end_with_cr_alone_are_not_taken_for_one_message() {
+        let error = read("a\rb\r", PayloadFormat::Text).unwrap_err();
+        assert!(format!("{error:#}").contains("CR alone"), "{error:#}");
     }
 
     #[test]

@@ -74,8 +74,7 @@ impl Server {
             None => {
                 fs::create_dir_all(&config.data_dir)
                     .with_context(|| format!("cannot create {}", config.data_dir.display()))?;
-                let file = embedded_file(&config);
-                Log::embedded(&file).with_context(|| format!("cannot open {}", file.display()))?
+                Log::embedded(&embedded_file(&config))?
             }
         };
         let store = open_store(&config).await?;

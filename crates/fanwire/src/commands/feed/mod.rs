@@ -88,7 +88,7 @@ fn progress_bar() -> Result<ProgressBar> {
 
 enum Sink {
     Http { ingest: Ingest, source: String },
-    RabbitMq(Queue),
+    RabbitMq(Box<Queue>),
 }
 
 impl Sink {
@@ -104,7 +104,7 @@ impl Sink {
             let source = find_source(config.with(&[&format!("sources.{name}")])?, name)?;
             format = source.program.payload;
             if let SourceKind::RabbitMq(rabbitmq) = &source.kind {
-                return Ok((Self::RabbitMq(Queue::open(rabbitmq).await?), format));
+                return Ok((Self::RabbitMq(Queue::open(rabbitmq).await?.into()), format));
             }
         }
         Ok((Self::Http { ingest: Ingest::new(flags, &config)?, source: name.into() }, format))
