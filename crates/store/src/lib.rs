@@ -1,1 +1,28 @@
 //! The archive, on MongoDB or SQLite, and its caches.
+//!
+//! [`archive()`] follows a topic into a [`Store`], and [`Recall`] reads snapshots and history back.
+//! The log stays the only truth: whatever is stored says how far it has read the log, and a reader
+//! takes the rest from there.
+
+mod archive;
+mod archiver;
+mod batch;
+mod breaker;
+mod codec;
+mod error;
+mod history;
+mod mirror;
+mod progress;
+mod recall;
+mod row;
+mod store;
+mod stream;
+#[cfg(test)]
+mod testing;
+
+pub use archiver::archive;
+pub use error::{RecallError, StoreError};
+pub use history::{HistoryPage, HistoryQuery, MAX_HISTORY_LIMIT};
+pub use recall::{CacheSettings, CacheStats, Recall, Rows};
+pub use store::Store;
+pub use stream::{Stream, StreamKind};

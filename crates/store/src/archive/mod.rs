@@ -1,0 +1,120 @@
+//! The archive: every message for a while, and each channel's latest value for good.
+
+#[cfg(test)]
+mod contract;
+mod mongo;
+mod scope;
+mod sqlite;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use fanwire_model::Partition;
+
+pub(crate) use self::mongo::MongoArchive;
+pub(crate) use self::scope::{Channels, Scopes};
+pub(crate) use self::sqlite::SqliteArchive;
+use crate::batch::Batch;
+use crate::error::Result;
+use crate::progress::{Mark, Progress};
+use crate::row::{Rank, Row};
+use crate::stream::{Shelf, ShelfId, Stream};
+
+/// The most rows that one read asks for.
+pub(crate) const CHUNK_ROWS: usize = 2000;
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// Each call does a bounded amount of work, ends within a timeout, and may be cancelled.
+#[async_trait]
+pub(crate) trait Archive: Send + Sync {
+    /// Creates what writing needs.
+    async fn prepare(&self) -> Result<()>;
+
+    /// Adds the batch's messages, replaces the latest values that rank lower, and only then
+    /// advances the checkpoint. Fails as `Rewound` if the checkpoint stands before the batch.
+    async fn write(&self, shelf: &Shelf, batch: &Batch) -> Result<()>;
+
+    /// Of every shelf of the stream, in any order.
+    async fn checkpoints(&self, stream: &Stream) -> Result<Vec<Checkpoint>>;
+
+    /// Up to `limit` messages, highest rank first.
+    async fn messages(&self, scopes: Scopes, ranks: Range<Rank>, limit: usize) -> Result<Chunk>;
+
+    /// Latest values, tombstones included, in channel order.
+    async fn latest(&self, shelf: ShelfId, channels: &Channels) -> Result<Chunk>;
+
+    /// Deletes some of the messages that rank below `floor`. Returns whether more may remain.
+    async fn prune(&self, shelf: ShelfId, floor: Rank) -> Result<bool>;
+
+    /// Deletes the shelf's latest values and checkpoints.
+    async fn forget(&self, shelf: ShelfId) -> Result<()>;
+}
+
+pub(crate) struct Checkpoint {
+    pub shelf: ShelfId,
+    pub partition: Partition,
+    pub mark: Mark,
+    /// When it was first written. Epochs have no order of their own.
+    pub opened_ms: i64,
+}
+
+/// A shelf that has been written to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Shelved {
+    pub id: ShelfId,
+    pub progress: Progress,
+}
+
+impl dyn Archive {
+    /// The stream's shelves, newest first.
+    pub async fn shelves(&self, stream: &Stream) -> Result<Vec<Shelved>> {
+        let mut shelves = BTreeMap::<_, (i64, Progress)>::new();
+        for Checkpoint { shelf, partition, mark, opened_ms } in self.checkpoints(stream).await? {
+            let (first_ms, progress) = shelves.entry(shelf).or_insert((opened_ms, <_>::default()));
+            *first_ms = opened_ms.min(*first_ms);
+            *progress.entry(partition) = mark;
+        }
+        let mut shelves = Vec::from_iter(shelves);
+        shelves.sort_by_key(|&(_, (opened_ms, _))| Reverse(opened_ms));
+        Ok(shelves.into_iter().map(|(id, (_, progress))| Shelved { id, progress }).collect())
+    }
+
+    pub async fn progress(&self, shelf: &Shelf) -> Result<Progress> {
+        let shelves = self.shelves(&shelf.stream).await?;
+        let found = shelves.into_iter().find(|shelved| shelved.id == shelf.id);
+        Ok(found.map(|shelved| shelved.progress).unwrap_or_default())
+    }
+
+    /// Takes the next chunk of latest values out of `unread`. Returns `None` once that is empty.
+    pub async fn next_latest(
+        &self,
+        shelf: ShelfId,
+        unread: &mut Vec<Channels>,
+    ) -> Result<Option<Vec<Row>>> {
+        let Some(channels) = unread.pop() else { return Ok(None) };
+        let Chunk { rows, more, .. } = self.latest(shelf, &channels).await?;
+        if let Some(last) = rows.last().filter(|_| more) {
+            unread.push(channels.after(&last.message.channel));
+        }
+        Ok(Some(rows))
+    }
+}
+
+/// The result of one read, bounded in rows and bytes.
+#[derive(Debug, Default)]
+pub(crate) struct Chunk {
+    pub rows: Vec<Row>,
+    /// The read stopped at a bound, so more rows may follow the last one.
+    pub more: bool,
+    bytes: usize,
+}
+
+impl Chunk {
+    fn push(&mut self, row: Row, limit: usize) {
+        self.bytes += row.message.size_bytes();
+        self.rows.push(row);
+        self.more = self.rows.len() >= limit || self.bytes >= CHUNK_BYTES;
+    }
+}

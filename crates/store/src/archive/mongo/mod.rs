@@ -1,0 +1,201 @@
+//! The archive on MongoDB. It uses no transactions, so a standalone server will do.
+
+mod bulk;
+mod connection;
+mod documents;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use mongodb::bson::{Document, RawDocumentBuf, doc};
+use mongodb::{Collection, Database, IndexModel};
+
+use self::connection::Connection;
+use super::{Archive, CHUNK_ROWS, Channels, Checkpoint, Chunk, Scopes};
+use crate::batch::Batch;
+use crate::breaker::Breaker;
+use crate::error::{Result, StoreError};
+use crate::row::Rank;
+use crate::stream::{Shelf, ShelfId, Stream, now_ms};
+
+const MESSAGES: &str = "messages";
+const LATEST: &str = "latest";
+const CHECKPOINTS: &str = "checkpoints";
+
+const READ_TIMEOUT: Duration = Duration::from_millis(1500);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct MongoArchive {
+    connection: Arc<Connection>,
+    breaker: Arc<Breaker>,
+}
+
+impl MongoArchive {
+    pub fn new(url: &str) -> Result<Self> {
+        let connection = Connection::new(url)?;
+        let probed = Arc::clone(&connection);
+        let breaker = Breaker::new(move || ping(Arc::clone(&probed)));
+        Ok(Self { connection, breaker })
+    }
+
+    pub fn database_name(&self) -> &str {
+        self.connection.database_name()
+    }
+
+    async fn read<T, F>(&self, read: impl FnOnce(Database) -> F + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        self.breaker.call(self.connection.run(READ_TIMEOUT, read)).await
+    }
+
+    async fn find(
+        &self,
+        collection: &'static str,
+        filter: Document,
+        sort: Document,
+        limit: usize,
+    ) -> Result<Chunk> {
+        self.read(move |database| async move {
+            let collection = raw(&database, collection);
+            let find = collection.find(filter).sort(sort).max_time(READ_TIMEOUT);
+            let mut cursor = find.limit(limit as i64).batch_size(limit as u32 + 1).await?;
+            let mut chunk = Chunk::default();
+            while !chunk.more && cursor.advance().await? {
+                chunk.push(documents::read_row(cursor.current())?, limit);
+            }
+            Ok(chunk)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Archive for MongoArchive {
+    async fn prepare(&self) -> Result<()> {
+        let create_indexes = |database: Database| async move {
+            let index = |keys| IndexModel::builder().keys(keys).build();
+            raw(&database, MESSAGES).create_index(index(doc! { "scopes": 1, "rank": 1 })).await?;
+            raw(&database, CHECKPOINTS).create_index(index(doc! { "stream": 1 })).await?;
+            Ok(())
+        };
+        self.connection.run(WRITE_TIMEOUT, create_indexes).await
+    }
+
+    async fn write(&self, shelf: &Shelf, batch: &Batch) -> Result<()> {
+        let stream = &shelf.stream;
+        let messages = batch.history(stream).map(|row| documents::message(shelf, row)).collect();
+        let latest =
+            batch.latest(stream).map(|row| documents::latest_if_newer(shelf, row)).collect();
+        let (filter, update) = advance_checkpoint(shelf, batch);
+        let is_first = batch.from == 0;
+
+        let write = move |database: Database| async move {
+            bulk::insert(&database, MESSAGES, messages).await?;
+            bulk::upsert(&database, LATEST, latest).await?;
+            let checkpoints = raw(&database, CHECKPOINTS);
+            let advanced = checkpoints.update_one(filter, update).upsert(is_first).await?;
+            if is_first || advanced.matched_count > 0 { Ok(()) } else { Err(StoreError::Rewound) }
+        };
+        self.connection.run(WRITE_TIMEOUT, write).await
+    }
+
+    async fn checkpoints(&self, stream: &Stream) -> Result<Vec<Checkpoint>> {
+        let filter = doc! { "stream": stream.to_string(), "topic": &stream.topic };
+        self.read(|database| async move {
+            let found: Vec<_> =
+                raw(&database, CHECKPOINTS).find(filter).await?.try_collect().await?;
+            found.iter().map(|document| documents::read_checkpoint(document)).collect()
+        })
+        .await
+    }
+
+    async fn messages(&self, scopes: Scopes, ranks: Range<Rank>, limit: usize) -> Result<Chunk> {
+        self.find(MESSAGES, in_scopes(scopes, ranks), doc! { "rank": -1 }, limit).await
+    }
+
+    async fn latest(&self, shelf: ShelfId, channels: &Channels) -> Result<Chunk> {
+        self.find(LATEST, in_range(shelf, channels), doc! { "_id": 1 }, CHUNK_ROWS).await
+    }
+
+    async fn prune(&self, shelf: ShelfId, floor: Rank) -> Result<bool> {
+        let expired = in_scopes(Scopes::everything(shelf), Rank::first_at(0)..floor);
+        let prune = |database: Database| async move {
+            let messages = database.collection::<Document>(MESSAGES);
+            let find = messages.find(expired).projection(doc! { "_id": 1 });
+            let found: Vec<_> = find.limit(CHUNK_ROWS as i64).await?.try_collect().await?;
+            let ids: Vec<_> = found.iter().filter_map(|document| document.get("_id")).collect();
+            if !ids.is_empty() {
+                messages.delete_many(doc! { "_id": { "$in": ids } }).await?;
+            }
+            Ok(found.len() == CHUNK_ROWS)
+        };
+        self.connection.run(WRITE_TIMEOUT, prune).await
+    }
+
+    async fn forget(&self, shelf: ShelfId) -> Result<()> {
+        let forget = move |database: Database| async move {
+            for collection in [LATEST, CHECKPOINTS] {
+                raw(&database, collection).delete_many(in_range(shelf, &Channels::ALL)).await?;
+            }
+            Ok(())
+        };
+        self.connection.run(WRITE_TIMEOUT, forget).await
+    }
+}
+
+async fn ping(connection: Arc<Connection>) -> Result<()> {
+    let ping =
+        |database: Database| async move { Ok(database.run_command(doc! { "ping": 1 }).await?) };
+    connection.run(READ_TIMEOUT, ping).await.map(drop)
+}
+
+fn raw(database: &Database, name: &str) -> Collection<RawDocumentBuf> {
+    database.collection(name)
+}
+
+fn in_scopes(scopes: Scopes, ranks: Range<Rank>) -> Document {
+    doc! {
+        "scopes": { "$in": Vec::from_iter([scopes.first].into_iter().chain(scopes.second)) },
+        "rank": { "$gte": documents::rank(ranks.start), "$lt": documents::rank(ranks.end) },
+        "shelf": scopes.shelf.0,
+    }
+}
+
+fn in_range(shelf: ShelfId, Channels { from, until }: &Channels) -> Document {
+    let until = match until {
+        Some(until) => documents::key(shelf, until),
+        None => documents::end_key(shelf),
+    };
+    doc! { "_id": { "$gte": documents::key(shelf, from), "$lt": until } }
+}
+
+fn advance_checkpoint(shelf: &Shelf, batch: &Batch) -> (Document, Document) {
+    let mut filter = doc! { "_id": documents::key(shelf.id, &batch.partition.to_string()) };
+    if batch.from > 0 {
+        filter.insert("next", doc! { "$gte": batch.from.cast_signed() });
+    }
+    let update = doc! {
+        "$setOnInsert": {
+            "v": documents::VERSION,
+            "stream": shelf.stream.to_string(),
+            "topic": &shelf.stream.topic,
+            "epoch": shelf.epoch.as_str(),
+            "shelf": shelf.id.0,
+            "partition": i64::from(batch.partition),
+            "opened_ms": now_ms(),
+        },
+        "$max": {
+            "next": batch.to.next.cast_signed(),
+            "clock_ms": batch.to.clock_ms,
+            "skew_ms": batch.to.skew_ms,
+        },
+    };
+    (filter, update)
+}

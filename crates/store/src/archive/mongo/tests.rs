@@ -1,0 +1,72 @@
+use fanwire_testkit::{shared, unique};
+use mongodb::bson::Bson;
+
+use super::*;
+use crate::progress::Mark;
+use crate::testing::{batch, message, pattern, stream};
+
+async fn open() -> (MongoArchive, Database) {
+    let url = shared::mongodb(&unique("store"));
+    let archive = MongoArchive::new(&url).unwrap();
+    archive.prepare().await.unwrap();
+    let client = mongodb::Client::with_uri_str(url).await.unwrap();
+    (archive, client.default_database().unwrap())
+}
+
+#[test]
+fn the_database_is_the_urls_and_a_bad_url_is_not_quoted() {
+    let name = |url| MongoArchive::new(url).map(|archive| archive.database_name().to_owned());
+    assert_eq!(name("mongodb://127.0.0.1").unwrap(), "fanwire");
+    assert_eq!(name("mongodb://127.0.0.1/other").unwrap(), "other");
+    assert_eq!(name("mongodb://ann:p@ss@127.0.0.1"), Err(StoreError::BadUrl("mongodb.url")));
+}
+
+#[tokio::test]
+async fn version_1_is_written_as_released_and_a_newer_one_is_refused() {
+    let (archive, database) = open().await;
+    let shelf = Stream { topic: "t".into(), ..stream() }.shelf(&"v1.e".into());
+    let batch = batch(Mark::default(), &[message("a/b", 1, 2, 3, Some(b"x"))]);
+    archive.write(&shelf, &batch).await.unwrap();
+
+    let mut stored = Vec::new();
+    for name in [MESSAGES, LATEST, CHECKPOINTS] {
+        let collection = database.collection::<Document>(name);
+        let mut document = collection.find_one(doc! {}).await.unwrap().unwrap();
+        document.remove("opened_ms");
+        let mut fields = Vec::from_iter(document.iter().map(|(key, value)| match value {
+            Bson::Binary(binary) => format!("{key}={}", hex::encode(&binary.bytes)),
+            other => format!("{key}={other}"),
+        }));
+        fields.sort();
+        stored.push(format!("{name}: {}\n", fields.join(" ")));
+        collection.update_many(doc! {}, doc! { "$set": { "v": 2 } }).await.unwrap();
+    }
+    assert_eq!(stored.concat(), include_str!("v1.txt"));
+
+    let newer = Some(StoreError::NewerFormat(2));
+    assert_eq!(archive.checkpoints(&shelf.stream).await.err(), newer);
+    assert_eq!(archive.latest(shelf.id, &Channels::ALL).await.err(), newer);
+    database.drop().await.unwrap();
+}
+
+/// Asks the server what it examined to find the newest 10 among 3,000 messages.
+#[tokio::test]
+async fn a_page_examines_little_more_than_it_returns() {
+    let (archive, database) = open().await;
+    let shelf = stream().shelf(&"v1.e".into());
+    let channel = |n| ["a", "a/1", "a/2", "busy/1"][if n < 900 { n as usize % 3 } else { 3 }];
+    let messages = Vec::from_iter((0..3000).map(|n| message(channel(n), 0, n, 1, None)));
+    archive.write(&shelf, &batch(Mark::default(), &messages)).await.unwrap();
+
+    for text in ["**", "a", "a/**", "a/*"] {
+        let middle = Rank { clock_ms: 1, partition: 0, offset: 2000 };
+        let filter =
+            in_scopes(Scopes::of_pattern(shelf.id, &pattern(text)), Rank::first_at(0)..middle);
+        let find = doc! { "find": MESSAGES, "filter": filter, "sort": { "rank": -1 }, "limit": 10 };
+        let plan = database.run_command(doc! { "explain": find }).await.unwrap();
+        let stats = plan.get_document("executionStats").unwrap();
+        assert_eq!(stats.get_i32("nReturned"), Ok(10));
+        assert!(stats.get_i32("totalKeysExamined").unwrap() <= 12, "{text}: {stats}");
+    }
+    database.drop().await.unwrap();
+}

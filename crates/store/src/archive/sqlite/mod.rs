@@ -1,0 +1,152 @@
+//! The archive in the embedded log's SQLite file, over connections of its own.
+
+mod sql;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::Mutex;
+
+use super::{Archive, Channels, Checkpoint, Chunk, Scopes};
+use crate::batch::Batch;
+use crate::error::{Result, StoreError};
+use crate::row::{Rank, Row};
+use crate::stream::{Shelf, ShelfId, Stream};
+
+const READERS: usize = 4;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The file has one write lock, and the log's commits wait for it.
+const TRANSACTION_ROWS: usize = 256;
+
+type Shared = Arc<Mutex<Connection>>;
+
+pub(crate) struct SqliteArchive {
+    writer: Shared,
+    readers: Vec<Shared>,
+}
+
+impl SqliteArchive {
+    pub fn open(file: &Path) -> Result<Self> {
+        if let Some(directory) = file.parent() {
+            std::fs::create_dir_all(directory).map_err(failure)?;
+        }
+        let writer = connect(file)?;
+        transact(&mut *writer.try_lock().map_err(failure)?, sql::create_or_check_schema)?;
+        Ok(Self { writer, readers: (0..READERS).map(|_| connect(file)).collect::<Result<_>>()? })
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let idle = self.readers.iter().find_map(|db| Arc::clone(db).try_lock_owned().ok());
+        let db = match idle {
+            Some(db) => db,
+            None => Arc::clone(&self.readers[fastrand::usize(..READERS)]).lock_owned().await,
+        };
+        tokio::task::spawn_blocking(move || read(&db)).await.map_err(failure)?
+    }
+
+    /// Runs one transaction, then rests for as long as it held the write lock. SQLite has no queue
+    /// for that lock, so back-to-back transactions would starve the log.
+    async fn commit<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut db = Arc::clone(&self.writer).lock_owned().await;
+        let commit = move || {
+            let (value, held) = transact(&mut db, |db| {
+                let locked = Instant::now();
+                write(db).map(|value| (value, locked.elapsed()))
+            })?;
+            std::thread::sleep(held);
+            Ok(value)
+        };
+        tokio::task::spawn_blocking(commit).await.map_err(failure)?
+    }
+
+    async fn write_rows(
+        &self,
+        shelf: &Shelf,
+        rows: Vec<&Row>,
+        write: fn(&Connection, &Shelf, &Row) -> Result<()>,
+    ) -> Result<()> {
+        for part in rows.chunks(TRANSACTION_ROWS) {
+            let (shelf, part) = (shelf.clone(), Vec::from_iter(part.iter().copied().cloned()));
+            self.commit(move |db| part.iter().try_for_each(|row| write(db, &shelf, row))).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Archive for SqliteArchive {
+    async fn prepare(&self) -> Result<()> {
+        self.commit(sql::create_or_check_schema).await
+    }
+
+    async fn write(&self, shelf: &Shelf, batch: &Batch) -> Result<()> {
+        let messages = batch.history(&shelf.stream).collect();
+        self.write_rows(shelf, messages, sql::insert_message).await?;
+        let latest = batch.latest(&shelf.stream).collect();
+        self.write_rows(shelf, latest, sql::set_latest_if_newer).await?;
+        let (shelf, &Batch { partition, from, to, .. }) = (shelf.clone(), batch);
+        self.commit(move |db| sql::advance_checkpoint(db, &shelf, partition, from, to)).await
+    }
+
+    async fn checkpoints(&self, stream: &Stream) -> Result<Vec<Checkpoint>> {
+        let stream = stream.clone();
+        self.read(move |db| sql::checkpoints(db, &stream)).await
+    }
+
+    async fn messages(&self, scopes: Scopes, ranks: Range<Rank>, limit: usize) -> Result<Chunk> {
+        self.read(move |db| sql::messages(db, scopes, ranks, limit)).await
+    }
+
+    async fn latest(&self, shelf: ShelfId, channels: &Channels) -> Result<Chunk> {
+        let channels = channels.clone();
+        self.read(move |db| sql::latest(db, shelf, &channels)).await
+    }
+
+    async fn prune(&self, shelf: ShelfId, floor: Rank) -> Result<bool> {
+        self.commit(move |db| sql::prune(db, shelf, floor, TRANSACTION_ROWS)).await
+    }
+
+    async fn forget(&self, shelf: ShelfId) -> Result<()> {
+        while self.commit(move |db| sql::forget(db, shelf, TRANSACTION_ROWS)).await? {}
+        Ok(())
+    }
+}
+
+fn connect(file: &Path) -> Result<Shared> {
+    let db = Connection::open(file)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    db.pragma_update(None, "journal_mode", "WAL")?;
+    // A power cut may undo the newest commits, in order, and the archiver then repeats them. It
+    // cannot undo one whose records have left the log: the log's own commits sync all before them.
+    db.pragma_update(None, "synchronous", "NORMAL")?;
+    Ok(Arc::new(Mutex::new(db)))
+}
+
+fn transact<T>(db: &mut Connection, write: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let value = write(&transaction)?;
+    transaction.commit()?;
+    Ok(value)
+}
+
+fn failure(cause: impl ToString) -> StoreError {
+    StoreError::unavailable("the embedded archive", cause)
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        failure(error)
+    }
+}

@@ -1,0 +1,175 @@
+//! One page of history, built from rows that may come in any order and more than once.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use fanwire_model::{Message, Pattern};
+
+use super::{Bookmark, Bounds};
+use crate::archive::{Archive, CHUNK_ROWS, Scopes, Shelved};
+use crate::codec::{StoredShelf, StoredView};
+use crate::error::RecallError;
+use crate::row::{Rank, Row};
+use crate::stream::{ShelfId, Stream};
+
+/// Ends a page early when its pattern or time range rejects nearly all that the index offers.
+const MAX_ROWS_EXAMINED: usize = 200_000;
+
+/// Orders the whole of a stream's history: by shelf, as an index that counts from the newest, and
+/// then by rank.
+type Place = (Reverse<usize>, Rank);
+
+pub(crate) struct Listing {
+    bounds: Bounds,
+    /// Newest first.
+    shelves: Vec<ShelfId>,
+    rows: BTreeMap<Place, Row>,
+    bytes: usize,
+    /// The page lies below this place.
+    ceiling: Place,
+    /// Where the page was cut, if it was. It is whole from here up.
+    cut: Option<Place>,
+}
+
+impl Listing {
+    pub fn new(
+        stream: &Stream,
+        bounds: &Bounds,
+        shelves: Vec<ShelfId>,
+    ) -> Result<Self, RecallError> {
+        let ceiling = match bounds.before {
+            Some(bookmark) => locate(&shelves, bookmark)?,
+            None => (Reverse(0), Rank::MAX),
+        };
+        // Expired messages must not take up the page.
+        let bounds = Bounds { from_ms: bounds.from_ms.max(stream.history_floor_ms()), ..*bounds };
+        Ok(Self { bounds, shelves, rows: BTreeMap::new(), bytes: 0, ceiling, cut: None })
+    }
+
+    /// Fills the page from the archive.
+    pub async fn scan(
+        &mut self,
+        archive: &dyn Archive,
+        pattern: &Pattern,
+        archived: &[Shelved],
+    ) -> Result<(), RecallError> {
+        let (Reverse(first_age), first_end) = self.ceiling;
+        let mut examined = 0;
+        for (age, shelf) in self.shelves.clone().into_iter().enumerate().skip(first_age) {
+            let Some(Shelved { progress, .. }) = archived.iter().find(|it| it.id == shelf) else {
+                continue;
+            };
+            // A message's clock is at least its timestamp, and at most the skew past it.
+            let end = Rank::first_at(self.bounds.until_ms.saturating_add(progress.skew_ms()));
+            let end = if age == first_age { end.min(first_end) } else { end };
+            let mut ranks = Rank::first_at(self.bounds.from_ms)..end;
+            let scopes = Scopes::of_pattern(shelf, pattern);
+            // One more than fits tells whether this page is the last.
+            let mut limit = self.bounds.limit + 1;
+
+            while !ranks.is_empty() && self.cut.is_none() {
+                let chunk = archive.messages(scopes, ranks.clone(), limit).await?;
+                let last = chunk.rows.last().map(Row::rank).filter(|_| chunk.more);
+                examined += chunk.rows.len();
+                for row in chunk.rows {
+                    if pattern.matches(&row.message.channel) {
+                        self.add(age, row);
+                    }
+                }
+                let Some(last) = last else { break };
+                if examined >= MAX_ROWS_EXAMINED {
+                    self.cut.get_or_insert((Reverse(age), last));
+                }
+                ranks.end = last;
+                limit = CHUNK_ROWS.min(limit * 4);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in a row of the newest shelf.
+    pub fn absorb(&mut self, row: Row) {
+        self.add(0, row);
+    }
+
+    fn add(&mut self, age: usize, row: Row) {
+        let place = (Reverse(age), row.rank());
+        let Bounds { limit, max_bytes, from_ms, until_ms, .. } = self.bounds;
+        if place >= self.ceiling
+            || self.cut.is_some_and(|cut| place < cut)
+            || !(from_ms..until_ms).contains(&row.message.timestamp_ms)
+        {
+            return;
+        }
+        self.bytes += row.message.size_bytes();
+        self.bytes -= self.rows.insert(place, row).map_or(0, |twin| twin.message.size_bytes());
+        while self.rows.len() > limit || (self.bytes > max_bytes && self.rows.len() > 1) {
+            self.bytes -= self.rows.pop_first().map_or(0, |(_, row)| row.message.size_bytes());
+            self.cut = self.rows.keys().next().copied();
+        }
+    }
+
+    /// The rows of the newest shelf.
+    pub fn live_rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.range((Reverse(0), Rank::first_at(0))..).map(|(_, row)| row)
+    }
+
+    /// Newest first, without those that have passed the stream's retention.
+    pub fn visible(&self, stream: &Stream) -> impl DoubleEndedIterator<Item = &Message> + use<'_> {
+        let floor_ms = stream.history_floor_ms();
+        let messages = self.rows.values().rev().map(|row| &row.message);
+        messages.filter(move |message| message.timestamp_ms >= floor_ms)
+    }
+
+    pub fn before(&self) -> Option<String> {
+        let (Reverse(age), rank) = self.cut?;
+        Some(Bookmark { shelf: *self.shelves.get(age)?, rank }.to_string())
+    }
+
+    /// Whether it was cut before it held `limit` messages.
+    pub fn is_short(&self) -> bool {
+        self.cut.is_some() && self.rows.len() < self.bounds.limit
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn message_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn store(&self) -> StoredView {
+        let shelf = |(age, id): (usize, &ShelfId)| {
+            let rows = self.rows.iter().filter(|(place, _)| place.0 == Reverse(age));
+            StoredShelf { id: id.0, rows: rows.map(|(_, row)| row.into()).collect() }
+        };
+        let shelves = self.shelves.iter().enumerate().map(shelf).collect();
+        StoredView { marks: Vec::new(), shelves, before: self.before() }
+    }
+
+    pub fn restore(
+        stream: &Stream,
+        bounds: &Bounds,
+        stored: StoredView,
+    ) -> Result<Self, RecallError> {
+        let mut listing =
+            Self::new(stream, bounds, stored.shelves.iter().map(|it| ShelfId(it.id)).collect())?;
+        if let Some(before) = stored.before {
+            listing.cut = Some(locate(&listing.shelves, before.parse()?)?);
+        }
+        for (age, shelf) in stored.shelves.into_iter().enumerate() {
+            shelf.rows.into_iter().for_each(|row| listing.add(age, row.into()));
+        }
+        Ok(listing)
+    }
+}
+
+fn locate(shelves: &[ShelfId], bookmark: Bookmark) -> Result<Place, RecallError> {
+    match shelves.iter().position(|&shelf| shelf == bookmark.shelf) {
+        Some(age) => Ok((Reverse(age), bookmark.rank)),
+        None => Err(RecallError::BadRequest(
+            "`before` belongs to another stream, or to history that is no longer kept".into(),
+        )),
+    }
+}

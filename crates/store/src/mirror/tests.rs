@@ -1,0 +1,119 @@
+use std::ops::Range;
+
+use async_trait::async_trait;
+use fanwire_testkit::shared;
+use redis::AsyncCommands;
+
+use super::*;
+use crate::archive::{CHUNK_ROWS, Checkpoint, Chunk, Scopes};
+use crate::progress::Mark;
+use crate::row::Rank;
+use crate::stream::{ShelfId, Stream};
+use crate::testing::{Rig, batch, message, redis, stream};
+
+fn open() -> (Mirror, Shelf) {
+    (Mirror::new(&shared::redis(), "tests").unwrap(), stream().shelf(&"v1.e".into()))
+}
+
+async fn flush(mirror: &Mirror, shelf: &Shelf) {
+    let () = redis(&shared::redis()).await.del(mirror.hash(shelf)).await.unwrap();
+}
+
+#[tokio::test]
+async fn version_1_is_written_as_released() {
+    let (mirror, _) = open();
+    let shelf = Stream { topic: "t".into(), ..stream() }.shelf(&"v1.e".into());
+    let batch = batch(Mark::default(), &[message("a/b", 1, 2, 3, Some(b"x"))]);
+    let line = |(name, value): Field| format!("{name} {}\n", value.escape_ascii());
+    let fields = [fields::row(&batch.rows[0]), fields::mark((1, batch.to))].map(line);
+    assert_eq!(format!("{}\n{}", mirror.hash(&shelf), fields.concat()), include_str!("v1.txt"));
+}
+
+#[tokio::test]
+async fn only_newer_values_are_written_even_past_luas_precision() {
+    let (mirror, shelf) = open();
+    let older = batch(Mark::default(), &[message("a", 0, 1 << 60, 1, Some(b"old"))]);
+    let newer = batch(older.to, &[message("a", 0, (1 << 60) + 1, 1, None)]);
+    for batch in [&older, &newer, &older] {
+        mirror.write(&shelf, batch).await.unwrap();
+    }
+    let (row, progress) = mirror.latest(&shelf, "a", vec![0, 1]).await.unwrap();
+    assert_eq!(
+        (row.as_ref(), progress),
+        (newer.rows.first(), Progress::from_iter([(0, newer.to)]))
+    );
+}
+
+#[tokio::test]
+async fn a_write_after_a_flush_is_refused() {
+    let (mirror, shelf) = open();
+    let first = batch(Mark::default(), &[message("a", 0, 0, 1, None)]);
+    mirror.write(&shelf, &first).await.unwrap();
+    flush(&mirror, &shelf).await;
+    let second = batch(first.to, &[message("b", 0, 1, 1, None)]);
+    assert_eq!(mirror.write(&shelf, &second).await, Err(StoreError::Rewound));
+    assert_eq!(mirror.progress(&shelf, 0).await, Ok(Progress::default()));
+}
+
+#[tokio::test]
+async fn deployments_that_share_a_redis_do_not_meet() {
+    let (ours, shelf) = open();
+    let theirs = Mirror::new(&shared::redis(), "other").unwrap();
+    ours.write(&shelf, &batch(Mark::default(), &[message("a", 0, 0, 1, None)])).await.unwrap();
+    let nothing = Ok((None, Progress::default()));
+    assert_eq!(theirs.latest(&shelf, "a", vec![0]).await, nothing);
+    assert_eq!(ours.latest(&shelf.stream.shelf(&"v1.other".into()), "a", vec![0]).await, nothing);
+}
+
+/// An archive whose every read coincides with a flush of Redis.
+struct Flushing(Arc<dyn Archive>, Mirror, Shelf);
+
+#[async_trait]
+impl Archive for Flushing {
+    async fn latest(&self, shelf: ShelfId, channels: &Channels) -> Result<Chunk> {
+        flush(&self.1, &self.2).await;
+        self.0.latest(shelf, channels).await
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        self.0.prepare().await
+    }
+
+    async fn write(&self, shelf: &Shelf, batch: &Batch) -> Result<()> {
+        self.0.write(shelf, batch).await
+    }
+
+    async fn checkpoints(&self, stream: &Stream) -> Result<Vec<Checkpoint>> {
+        self.0.checkpoints(stream).await
+    }
+
+    async fn messages(&self, scopes: Scopes, ranks: Range<Rank>, limit: usize) -> Result<Chunk> {
+        self.0.messages(scopes, ranks, limit).await
+    }
+
+    async fn prune(&self, shelf: ShelfId, floor: Rank) -> Result<bool> {
+        self.0.prune(shelf, floor).await
+    }
+
+    async fn forget(&self, shelf: ShelfId) -> Result<()> {
+        self.0.forget(shelf).await
+    }
+}
+
+#[tokio::test]
+async fn a_refill_that_is_flushed_halfway_sets_no_checkpoint() {
+    let (rig, (mirror, shelf)) = (Rig::embedded(1).await, open());
+    let archive = &rig.store.archive;
+    let messages = (0..=CHUNK_ROWS as u64).map(|n| message(&n.to_string(), 0, n, 1, None));
+    archive.write(&shelf, &batch(Mark::default(), &Vec::from_iter(messages))).await.unwrap();
+    let archived = archive.progress(&shelf).await.unwrap();
+
+    let flushing = Flushing(Arc::clone(archive), open().0, shelf.clone());
+    assert_eq!(mirror.refill(&shelf, &flushing, &archived).await, Err(StoreError::Rewound));
+    assert_eq!(mirror.progress(&shelf, 0).await, Ok(Progress::default()));
+
+    mirror.refill(&shelf, &**archive, &archived).await.unwrap();
+    assert_eq!(mirror.progress(&shelf, 0).await, Ok(archived));
+    let fields: usize = redis(&shared::redis()).await.hlen(mirror.hash(&shelf)).await.unwrap();
+    assert_eq!(fields, CHUNK_ROWS + 2);
+}

@@ -1,0 +1,28 @@
+-- Writes fields of one hash, each only if it is newer, and only if a guard holds.
+--
+-- A value starts with 50 decimal digits that order it. They are compared as text, because Lua's
+-- one number type would round a large offset.
+--
+-- ARGV: seconds to live; guard field, its least value, its greatest value; then fields and values.
+-- An empty value deletes its field.
+local hash = KEYS[1]
+
+local function order(value)
+  return string.sub(value or '', 1, 50)
+end
+
+local guard = order(redis.call('HGET', hash, ARGV[2]))
+if guard < order(ARGV[3]) or guard > order(ARGV[4]) then
+  return 0
+end
+
+for i = 5, #ARGV, 2 do
+  local field, value = ARGV[i], ARGV[i + 1]
+  if value == '' then
+    redis.call('HDEL', hash, field)
+  elseif order(redis.call('HGET', hash, field)) < order(value) then
+    redis.call('HSET', hash, field, value)
+  end
+end
+redis.call('EXPIRE', hash, ARGV[1])
+return 1

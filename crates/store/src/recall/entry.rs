@@ -1,0 +1,144 @@
+//! A cached view, which each request rolls to the log's end before it is answered.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use fanwire_model::{Cursor, Message};
+use tokio::sync::OwnedMutexGuard;
+
+use super::Levels;
+use super::cache::Weigh;
+use super::question::{Form, Question};
+use super::rounds::Rounds;
+use super::view::{Contents, Step, View};
+use crate::error::RecallError;
+
+#[derive(Clone)]
+pub(super) struct Answer {
+    pub messages: Arc<[Message]>,
+    pub cursor: Cursor,
+    pub before: Option<String>,
+}
+
+pub(super) struct Entry {
+    rounds: Rounds<State, Option<Answer>>,
+    /// As the cache was last told.
+    weight_bytes: AtomicUsize,
+}
+
+struct State {
+    view: View,
+    /// The last answer, until the view changes or its callers are done with it.
+    given: Option<Given>,
+}
+
+struct Given {
+    messages: Weak<[Message]>,
+    oldest_ms: i64,
+}
+
+impl Entry {
+    pub fn new(view: View) -> Self {
+        let weight_bytes = view.size_bytes().into();
+        Self { rounds: Rounds::new(State { view, given: None }), weight_bytes }
+    }
+
+    /// `None` if the log no longer leads from this entry to the present. It is then discarded.
+    pub async fn answer(
+        self: &Arc<Self>,
+        levels: &Arc<Levels>,
+        question: &Arc<Question>,
+    ) -> Result<Option<Answer>, RecallError> {
+        let (entry, levels, question) =
+            (Arc::clone(self), Arc::clone(levels), Arc::clone(question));
+        let round = move |mut state: OwnedMutexGuard<State>| async move {
+            let rolled = state.roll(&levels, &question).await;
+            if rolled == Ok(false) {
+                levels.cache.discard(&question, &entry).await;
+                return Ok(None);
+            }
+            let (weighed, bytes) = (entry.weight_bytes(), state.view.size_bytes());
+            if bytes.abs_diff(weighed) > weighed / 16 {
+                entry.weight_bytes.store(bytes, Ordering::Relaxed);
+                levels.cache.reweigh(&question, &entry).await;
+            }
+            rolled?;
+            state.answer(&levels, &question).await.map(Some)
+        };
+        self.rounds.join(round).await
+    }
+}
+
+impl Weigh for Entry {
+    fn weight_bytes(&self) -> usize {
+        self.weight_bytes.load(Ordering::Relaxed)
+    }
+}
+
+impl State {
+    /// Returns whether the view has reached the log's end.
+    async fn roll(&mut self, levels: &Levels, question: &Question) -> Result<bool, RecallError> {
+        let view = &mut self.view;
+        view.check_size(levels.max_view_bytes)?;
+        let extent = levels.window.extent(&question.stream.topic).await?;
+        if extent.epoch != view.shelf.epoch || !extent.end.covers(&view.progress.positions()) {
+            return Ok(false);
+        }
+        for (partition, end) in extent.end.iter() {
+            while view.progress.entry(partition).next < end {
+                match view.step(&levels.window, question, partition).await? {
+                    Step::Advanced { changed: false } => {}
+                    Step::Advanced { changed: true } => {
+                        self.given = None;
+                        view.check_size(levels.max_view_bytes)?;
+                    }
+                    Step::AtEnd => break,
+                    Step::Expired { .. } | Step::Diverged => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    async fn answer(
+        &mut self,
+        levels: &Levels,
+        question: &Question,
+    ) -> Result<Answer, RecallError> {
+        let stream = &question.stream;
+        let (floor_ms, before) = match &self.view.contents {
+            Contents::Latest(_) => (stream.snapshot_floor_ms(), None),
+            Contents::Listing(listing) => (stream.history_floor_ms(), listing.before()),
+        };
+        let still_true = self.given.as_ref().filter(|given| given.oldest_ms >= floor_ms);
+        let messages = match still_true.and_then(|given| given.messages.upgrade()) {
+            Some(messages) => messages,
+            None => {
+                let messages = render(&self.view.contents, question)?;
+                levels.ledger.lend(&messages).await?;
+                let oldest_ms = messages.iter().map(|it| it.timestamp_ms).min().unwrap_or(i64::MAX);
+                self.given = Some(Given { messages: Arc::downgrade(&messages), oldest_ms });
+                messages
+            }
+        };
+        Ok(Answer { messages, cursor: self.view.cursor(), before })
+    }
+}
+
+fn render(contents: &Contents, question: &Question) -> Result<Arc<[Message]>, RecallError> {
+    let stream = &question.stream;
+    Ok(match (contents, &question.form) {
+        (Contents::Latest(latest), _) => latest.visible(stream).cloned().collect(),
+        (Contents::Listing(listing), Form::Last(_)) if listing.is_short() => {
+            return Err(RecallError::TooLarge(
+                "those messages are too large, or too far apart, to be read at once: \
+                 ask for fewer, or page through history"
+                    .into(),
+            ));
+        }
+        (Contents::Listing(listing), Form::Last(_)) => {
+            listing.visible(stream).rev().cloned().collect()
+        }
+        (Contents::Listing(listing), _) => listing.visible(stream).cloned().collect(),
+    })
+}

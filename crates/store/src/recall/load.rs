@@ -1,0 +1,185 @@
+//! Builds a view from Redis, or else from the archive, and brings it up to the log's end.
+
+use fanwire_log::Extent;
+
+use super::Levels;
+use super::gate::Pass;
+use super::latest::Latest;
+use super::question::{Form, Question};
+use super::view::{Contents, Step, View};
+use crate::archive::Channels;
+use crate::error::RecallError;
+use crate::history::{Bounds, Listing};
+use crate::progress::Progress;
+use crate::row::Row;
+use crate::stream::Shelf;
+
+/// With Redis further behind than this many offsets, the archive is likely the quicker start.
+const MAX_REDIS_LAG: u64 = 50_000;
+/// A larger view would hold up every other user of the connection to Redis.
+const MAX_SHARED_BYTES: usize = 16 << 20;
+
+/// Where a view came from, which decides what to do if the log cannot bridge it to the present.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// Give up: the archive may have what is missing.
+    Redis,
+    /// Skip ahead: what left the log unarchived is gone.
+    Archive,
+}
+
+struct Load<'a> {
+    levels: &'a Levels,
+    question: &'a Question,
+    extent: Extent,
+    shelf: Shelf,
+    pass: Pass<'a>,
+}
+
+pub(super) async fn load(levels: &Levels, question: &Question) -> Result<View, RecallError> {
+    levels.counters.memory_loads.add_one();
+    let extent = levels.window.extent(&question.stream.topic).await?;
+    let shelf = question.stream.shelf(&extent.epoch);
+    Load { levels, question, extent, shelf, pass: levels.gate.enter().await? }.run().await
+}
+
+impl Load<'_> {
+    async fn run(mut self) -> Result<View, RecallError> {
+        let cached = self.read_redis().await;
+        let redis_is_up = cached.is_some();
+        let meets_log = |view: &View| view.progress.positions().covers(&self.extent.start);
+        let mut cached = cached.flatten().filter(meets_log);
+        let lag = |view: &View| view.progress.positions().lag_behind(&self.extent.end);
+        if let Some(view) = cached.take_if(|view| lag(view) <= MAX_REDIS_LAG)
+            && let Ok(view) = self.complete(view, Origin::Redis).await
+        {
+            return Ok(view);
+        }
+        let view = match (self.read_archive().await, cached) {
+            (Err(RecallError::Unavailable(_)), Some(view)) => {
+                self.complete(view, Origin::Redis).await?
+            }
+            (archived, _) => self.complete(archived?, Origin::Archive).await?,
+        };
+        if redis_is_up {
+            self.share(&view).await;
+        }
+        Ok(view)
+    }
+
+    /// `None` without a working Redis, and `Some(None)` if it has no answer.
+    async fn read_redis(&self) -> Option<Option<View>> {
+        let Self { levels, question, shelf, extent, .. } = self;
+        let mirror = levels.store.mirror.as_ref()?;
+        levels.counters.redis_loads.add_one();
+        let Some(channel) = question.mirrored_channel() else {
+            let bytes = mirror.view(shelf, &question.shared_name()).await.ok()?;
+            return Some(bytes.and_then(|bytes| View::decode(shelf.clone(), question, &bytes)));
+        };
+        let partitions = extent.end.iter().map(|(partition, _)| partition).collect();
+        let (row, progress) = mirror.latest(shelf, channel, partitions).await.ok()?;
+        let mut latest = Latest::new(&question.stream);
+        row.into_iter().for_each(|row| latest.absorb(row));
+        let is_mirrored = progress != Progress::default();
+        Some(is_mirrored.then(|| self.view(progress, Contents::Latest(latest))))
+    }
+
+    async fn share(&self, view: &View) {
+        if let Some(mirror) = &self.levels.store.mirror
+            && self.question.mirrored_channel().is_none()
+            && view.size_bytes() <= MAX_SHARED_BYTES
+        {
+            let (name, bytes) = (self.question.shared_name(), view.encode());
+            if let Err(error) = mirror.share_view(&self.shelf, &name, &bytes, self.levels.ttl).await
+            {
+                tracing::debug!(%error, "cannot share an answer with other edges");
+            }
+        }
+    }
+
+    /// Reads the checkpoint first, so that the scan holds at least everything before it.
+    async fn read_archive(&mut self) -> Result<View, RecallError> {
+        self.levels.counters.archive_loads.add_one();
+        match &self.question.form {
+            Form::Snapshot => self.scan_latest().await,
+            Form::Last(bounds) | Form::Page(bounds) => self.scan_history(bounds).await,
+        }
+    }
+
+    async fn scan_latest(&mut self) -> Result<View, RecallError> {
+        let Question { stream, pattern, .. } = self.question;
+        let archive = &self.levels.store.archive;
+        let progress = archive.progress(&self.shelf).await?;
+        let mut view = self.view(progress, Contents::Latest(Latest::new(stream)));
+        let mut unread = Channels::of_pattern(pattern);
+        while let Some(rows) = archive.next_latest(self.shelf.id, &mut unread).await? {
+            for row in rows {
+                if pattern.matches(&row.message.channel) && !self.is_spent(&row, &view.progress) {
+                    view.contents.absorb(row);
+                }
+            }
+            self.make_room(&view).await?;
+        }
+        Ok(view)
+    }
+
+    /// Whether this is a tombstone that outranks nothing still to be read from the log. Leaving
+    /// those out keeps channels that were deleted long ago from filling the cache.
+    fn is_spent(&self, Row { clock_ms, message }: &Row, progress: &Progress) -> bool {
+        message.payload.is_none()
+            && message.offset < progress.get(message.partition).next
+            && self.extent.end.iter().all(|(partition, _)| {
+                partition == message.partition || progress.get(partition).clock_ms > *clock_ms
+            })
+    }
+
+    async fn scan_history(&mut self, bounds: &Bounds) -> Result<View, RecallError> {
+        let Question { stream, pattern, .. } = self.question;
+        let (archive, live) = (&self.levels.store.archive, self.shelf.id);
+        let archived = archive.shelves(stream).await?;
+        let older = archived.iter().map(|shelf| shelf.id).filter(|&id| id != live);
+        let mut listing = Listing::new(stream, bounds, [live].into_iter().chain(older).collect())?;
+        listing.scan(&**archive, pattern, &archived).await?;
+        let progress = archived.into_iter().find(|shelf| shelf.id == live).map(|it| it.progress);
+        Ok(self.view(progress.unwrap_or_default(), Contents::Listing(listing)))
+    }
+
+    /// Folds the log into the view, up to its end and past every row that the view holds.
+    async fn complete(&mut self, mut view: View, origin: Origin) -> Result<View, RecallError> {
+        let horizon = view.horizon();
+        let mut target = horizon.clone();
+        self.extent.end.iter().for_each(|(partition, end)| target.advance(partition, end));
+
+        for (partition, end) in target.iter() {
+            if origin == Origin::Archive {
+                let mark = view.progress.entry(partition);
+                mark.next = mark.next.max(self.extent.start.get(partition));
+            }
+            while view.progress.entry(partition).next < end {
+                match view.step(&self.levels.window, self.question, partition).await? {
+                    Step::Advanced { .. } => self.make_room(&view).await?,
+                    Step::Expired { start } if origin == Origin::Archive => {
+                        view.progress.entry(partition).next = start;
+                    }
+                    Step::AtEnd if view.progress.get(partition).next >= horizon.get(partition) => {
+                        break;
+                    }
+                    _ => return Err(RecallError::unavailable("the log changed while it was read")),
+                }
+            }
+        }
+        if origin == Origin::Redis {
+            self.levels.counters.redis_hits.add_one();
+        }
+        Ok(view)
+    }
+
+    async fn make_room(&mut self, view: &View) -> Result<(), RecallError> {
+        view.check_size(self.levels.max_view_bytes)?;
+        self.pass.grow_to(view.size_bytes()).await
+    }
+
+    fn view(&self, progress: Progress, contents: Contents) -> View {
+        View { shelf: self.shelf.clone(), progress, contents }
+    }
+}

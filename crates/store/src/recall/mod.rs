@@ -1,0 +1,159 @@
+//! Snapshots and history, read through memory, then Redis, then the archive.
+//!
+//! Every level holds answers together with the place in the log that they are true as of, and each
+//! request rolls its answer from there to the log's end. A stale level costs time, never
+//! correctness.
+
+mod cache;
+mod entry;
+mod gate;
+mod latest;
+mod ledger;
+mod load;
+mod question;
+mod rounds;
+mod segment;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod view;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanwire_log::Log;
+use fanwire_model::{Cursor, Message, Pattern};
+
+use self::cache::Cache;
+use self::entry::{Answer, Entry};
+use self::gate::Gate;
+use self::ledger::Ledger;
+use self::question::{Form, Question};
+pub use self::stats::CacheStats;
+use self::stats::Counters;
+use self::window::Window;
+use crate::error::RecallError;
+use crate::history::{Bounds, HistoryPage, HistoryQuery};
+use crate::store::Store;
+use crate::stream::Stream;
+
+/// The most that the messages of one `last` may hold.
+const MAX_LAST_BYTES: usize = 16 << 20;
+/// How long an answer waits for earlier ones to be sent, when they fill their share of memory.
+const LEDGER_PATIENCE: Duration = Duration::from_secs(10);
+/// An entry that the log has left behind is loaded afresh, this many times at most.
+const MAX_LOADS: usize = 3;
+
+#[derive(Debug, Clone, Copy)]
+pub struct CacheSettings {
+    /// Three quarters hold answers, and one quarter recent pages of the log. [`Rows`] that callers
+    /// still hold may take as much again.
+    pub max_bytes: u64,
+    /// How long an answer is rolled forward before it is loaded again.
+    pub ttl: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rows {
+    /// Shared by concurrent callers, and counted against the cache's bound until they drop it.
+    pub messages: Arc<[Message]>,
+    /// The rows are true exactly as of this, which covers all acknowledged before the call.
+    pub cursor: Cursor,
+}
+
+#[derive(Clone)]
+pub struct Recall(Arc<Levels>);
+
+struct Levels {
+    cache: Arc<Cache<Arc<Question>, Entry>>,
+    store: Store,
+    window: Window,
+    gate: Gate,
+    ledger: Ledger,
+    counters: Arc<Counters>,
+    ttl: Duration,
+    max_view_bytes: usize,
+}
+
+impl Recall {
+    pub fn new(log: Log, store: Store, CacheSettings { max_bytes, ttl }: CacheSettings) -> Self {
+        let max_bytes = usize::try_from(max_bytes).unwrap_or(usize::MAX);
+        let window_bytes = max_bytes / 4;
+        let counters = Arc::<Counters>::default();
+        Self(Arc::new(Levels {
+            cache: Cache::new((max_bytes - window_bytes) as u64, ttl),
+            store,
+            window: Window::new(log, window_bytes, Arc::clone(&counters)),
+            gate: Gate::new(),
+            ledger: Ledger::new(max_bytes, LEDGER_PATIENCE),
+            counters,
+            ttl,
+            // Leaves an eighth of the cache to other answers.
+            max_view_bytes: (max_bytes - window_bytes) / 8 * 7,
+        }))
+    }
+
+    /// The latest value of each matching channel, in channel order. Deleted channels are left out,
+    /// and those that have passed the stream's `ttl`.
+    pub async fn snapshot(&self, stream: &Stream, pattern: &Pattern) -> Result<Rows, RecallError> {
+        let Answer { messages, cursor, .. } =
+            self.ask(stream, pattern.clone(), Form::Snapshot).await?;
+        Ok(Rows { messages, cursor })
+    }
+
+    /// The last `n` matching messages, oldest first.
+    pub async fn last(
+        &self,
+        stream: &Stream,
+        pattern: &Pattern,
+        n: usize,
+    ) -> Result<Rows, RecallError> {
+        if n == 0 {
+            let cursor = self.0.window.extent(&stream.topic).await?.end_cursor();
+            return Ok(Rows { messages: Arc::default(), cursor });
+        }
+        let form = Form::Last(Bounds::newest(n, MAX_LAST_BYTES.min(self.0.max_view_bytes))?);
+        let Answer { messages, cursor, .. } = self.ask(stream, pattern.clone(), form).await?;
+        Ok(Rows { messages, cursor })
+    }
+
+    /// A page of history, complete up to the newest acknowledged message.
+    pub async fn history(
+        &self,
+        stream: &Stream,
+        query: HistoryQuery,
+    ) -> Result<HistoryPage, RecallError> {
+        let (pattern, mut bounds) = query.check(stream)?;
+        bounds.max_bytes = bounds.max_bytes.min(self.0.max_view_bytes);
+        let Answer { messages, before, .. } = self.ask(stream, pattern, Form::Page(bounds)).await?;
+        Ok(HistoryPage { messages: messages.to_vec(), before })
+    }
+
+    pub fn stats(&self) -> CacheStats {
+        self.0.counters.read()
+    }
+
+    async fn ask(
+        &self,
+        stream: &Stream,
+        pattern: Pattern,
+        form: Form,
+    ) -> Result<Answer, RecallError> {
+        let levels = &self.0;
+        let question = Arc::new(Question { stream: stream.clone(), pattern, form });
+        let load = || {
+            let (levels, question) = (Arc::clone(levels), Arc::clone(&question));
+            async move { Ok(Arc::new(Entry::new(load::load(&levels, &question).await?))) }
+        };
+        for _ in 0..MAX_LOADS {
+            let lookup = levels.cache.get(&question, load).await;
+            let Counters { memory_hits, memory_misses, .. } = &*levels.counters;
+            (if lookup.hit { memory_hits } else { memory_misses }).add_one();
+            if let Some(answer) = lookup.value?.answer(levels, &question).await? {
+                return Ok(answer);
+            }
+        }
+        Err(RecallError::unavailable("the archive and the log do not meet"))
+    }
+}

@@ -1,0 +1,148 @@
+//! An answer, the place in the log that it is true as of, and how it is rolled forward.
+
+use fanwire_log::LogError;
+use fanwire_model::{Cursor, Message, Offset, Partition, Positions};
+use prost::Message as _;
+
+use super::latest::Latest;
+use super::question::{Form, Question};
+use super::window::Window;
+use crate::codec::{StoredShelf, StoredView};
+use crate::error::RecallError;
+use crate::history::Listing;
+use crate::progress::Progress;
+use crate::row::Row;
+use crate::stream::Shelf;
+
+/// Beyond its message, a row takes room in a map and in the last answer that was given.
+const ROW_OVERHEAD_BYTES: usize = size_of::<Message>() + 64;
+
+pub(super) enum Contents {
+    Latest(Latest),
+    Listing(Listing),
+}
+
+impl Contents {
+    pub fn absorb(&mut self, row: Row) {
+        match self {
+            Self::Latest(latest) => latest.absorb(row),
+            Self::Listing(listing) => listing.absorb(row),
+        }
+    }
+}
+
+pub(super) struct View {
+    pub shelf: Shelf,
+    /// Everything before this has been taken in.
+    pub progress: Progress,
+    pub contents: Contents,
+}
+
+/// What came of reading one more segment.
+pub(super) enum Step {
+    /// `changed` tells whether it held anything for this view.
+    Advanced { changed: bool },
+    /// Nothing more can be read for now.
+    AtEnd,
+    /// The log now starts past the view.
+    Expired { start: Offset },
+    /// The topic was recreated, or has lost its tail.
+    Diverged,
+}
+
+impl View {
+    /// Folds in the partition's next segment.
+    pub async fn step(
+        &mut self,
+        window: &Window,
+        question: &Question,
+        partition: Partition,
+    ) -> Result<Step, RecallError> {
+        tokio::task::coop::consume_budget().await;
+        let Self { shelf, progress, contents } = self;
+        let mark = progress.entry(partition);
+        let segment =
+            match window.segment(&shelf.stream.topic, &shelf.epoch, partition, mark.next).await {
+                Ok(Some(segment)) => segment,
+                Ok(None) => return Ok(Step::AtEnd),
+                Err(LogError::Expired { start }) => return Ok(Step::Expired { start }),
+                Err(LogError::Recreated | LogError::Ahead { .. }) => return Ok(Step::Diverged),
+                Err(error) => return Err(error.into()),
+            };
+        let mut changed = false;
+        segment.fold(&question.pattern, mark, |row| {
+            changed = true;
+            contents.absorb(row);
+        });
+        Ok(Step::Advanced { changed })
+    }
+
+    /// Just past every row that the view holds. The archiver goes on writing during a scan, so the
+    /// view is true as of no cursor until it has been rolled this far.
+    pub fn horizon(&self) -> Positions {
+        let mut horizon = Positions::default();
+        let note =
+            |Row { message, .. }: &Row| horizon.advance(message.partition, message.offset + 1);
+        match &self.contents {
+            Contents::Latest(latest) => latest.rows().for_each(note),
+            Contents::Listing(listing) => listing.live_rows().for_each(note),
+        }
+        horizon
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        Cursor { epoch: self.shelf.epoch.clone(), next: self.progress.positions() }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let (rows, message_bytes) = match &self.contents {
+            Contents::Latest(latest) => (latest.rows().len(), latest.message_bytes()),
+            Contents::Listing(listing) => (listing.len(), listing.message_bytes()),
+        };
+        message_bytes + rows * ROW_OVERHEAD_BYTES
+    }
+
+    /// Refuses a snapshot that the cache could not hold. A listing keeps to its own bounds.
+    pub fn check_size(&self, max_bytes: usize) -> Result<(), RecallError> {
+        if matches!(self.contents, Contents::Latest(_)) && self.size_bytes() > max_bytes {
+            return Err(RecallError::TooLarge(format!(
+                "the snapshot is larger than the {max_bytes} bytes that `edge.cache_size` allows: \
+                 use a narrower pattern"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut stored = match &self.contents {
+            Contents::Latest(latest) => {
+                let rows = latest.rows().map(Into::into).collect();
+                let shelves = vec![StoredShelf { id: self.shelf.id.0, rows }];
+                StoredView { shelves, ..StoredView::default() }
+            }
+            Contents::Listing(listing) => listing.store(),
+        };
+        stored.marks = self.progress.iter().map(Into::into).collect();
+        stored.encode_to_vec()
+    }
+
+    pub fn decode(shelf: Shelf, question: &Question, bytes: &[u8]) -> Option<Self> {
+        let stored = StoredView::decode(bytes).ok()?;
+        if stored.shelves.first()?.id != shelf.id.0 {
+            return None;
+        }
+        let progress = stored.marks.iter().cloned().map(Into::into).collect();
+        let contents = match &question.form {
+            Form::Snapshot => {
+                let mut latest = Latest::new(&question.stream);
+                let rows = stored.shelves.into_iter().flat_map(|shelf| shelf.rows);
+                rows.for_each(|row| latest.absorb(row.into()));
+                Contents::Latest(latest)
+            }
+            Form::Last(bounds) | Form::Page(bounds) => {
+                Contents::Listing(Listing::restore(&question.stream, bounds, stored).ok()?)
+            }
+        };
+        Some(Self { shelf, progress, contents })
+    }
+}

@@ -1,0 +1,49 @@
+//! The handle that roles are given.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::archive::{Archive, MongoArchive, SqliteArchive};
+use crate::error::{RecallError, StoreError};
+use crate::history::{HistoryPage, HistoryQuery, Listing};
+use crate::mirror::Mirror;
+use crate::stream::Stream;
+
+/// The archive, and Redis in front of it if there is one.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) archive: Arc<dyn Archive>,
+    pub(crate) mirror: Option<Arc<Mirror>>,
+}
+
+impl Store {
+    /// Checks the URLs, and waits for no server. The database is the URL's, or `fanwire`.
+    pub async fn mongodb(url: &str, redis_url: Option<&str>) -> Result<Self, StoreError> {
+        let archive = MongoArchive::new(url)?;
+        let mirror = redis_url.map(|url| Mirror::new(url, archive.database_name())).transpose()?;
+        Ok(Self { archive: Arc::new(archive), mirror: mirror.map(Arc::new) })
+    }
+
+    /// Shares the embedded log's file. It takes no lock, so other processes may read the archive.
+    pub fn embedded(file: &Path) -> Result<Self, StoreError> {
+        Ok(Self { archive: Arc::new(SqliteArchive::open(file)?), mirror: None })
+    }
+
+    /// A page of history from the archive alone, for tools that have no log. Unlike
+    /// [`Recall::history`](crate::Recall::history), it lacks what the archiver has not written yet.
+    pub async fn history(
+        &self,
+        stream: &Stream,
+        query: HistoryQuery,
+    ) -> Result<HistoryPage, RecallError> {
+        let (pattern, bounds) = query.check(stream)?;
+        let shelves = self.archive.shelves(stream).await?;
+        let mut listing =
+            Listing::new(stream, &bounds, shelves.iter().map(|shelf| shelf.id).collect())?;
+        listing.scan(&*self.archive, &pattern, &shelves).await?;
+        Ok(HistoryPage {
+            messages: listing.visible(stream).cloned().collect(),
+            before: listing.before(),
+        })
+    }
+}
