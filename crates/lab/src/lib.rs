@@ -1,4 +1,5 @@
 //! Checks and measurements that are too long, or need too much of the machine, to be tests.
 
+pub mod bench;
 pub mod chaos;
 pub mod recording;

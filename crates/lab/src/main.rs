@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
-use fanwire_lab::{chaos, recording};
+use fanwire_lab::{bench, chaos, recording};
 use fanwire_testkit::Settings;
 use tempfile::TempDir;
 
@@ -21,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Measure fan-out beside the peers on PATH, and ingest, latency and growth
+    Bench(bench::Options),
     /// Kill and freeze every process under load, and count anomalies
     Chaos(chaos::Options),
     /// Check the whole pipeline on a recording of vehicle positions
@@ -31,6 +33,7 @@ impl Command {
     /// Whether Fanwire passed.
     async fn run(self) -> Result<bool> {
         match self {
+            Self::Bench(options) => bench::run(options).await.map(|()| true),
             Self::Chaos(options) => chaos::run(options).await,
             Self::Recording(options) => recording::run(options).await.map(|()| true),
         }

@@ -1,0 +1,24 @@
+// Bun's built-in publish and subscribe, behind the floor's protocol: "S CHANNEL", "P CHANNEL PAYLOAD".
+const server = Bun.serve({
+  hostname: "127.0.0.1",
+  port: Number("@PORT@"),
+  development: false,
+  fetch(request, server) {
+    if (!server.upgrade(request)) return new Response(null, { status: 400 });
+  },
+  websocket: {
+    perMessageDeflate: false,
+    // Past this limit Bun drops messages, and by default says nothing.
+    backpressureLimit: 64 << 20,
+    closeOnBackpressureLimit: true,
+    message(socket, request) {
+      if (request[0] === "S") {
+        socket.subscribe(request.slice(2));
+        socket.send("subscribed");
+      } else {
+        const space = request.indexOf(" ", 2);
+        server.publish(request.slice(2, space), request.slice(space + 1));
+      }
+    },
+  },
+});

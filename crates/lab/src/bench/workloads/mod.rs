@@ -1,0 +1,34 @@
+//! What is measured.
+
+mod fan_out;
+mod firehose;
+mod growth;
+mod ingest;
+mod latency;
+mod soak;
+
+pub use self::fan_out::fan_out;
+pub use self::growth::growth;
+pub use self::ingest::ingest;
+pub use self::latency::latency;
+pub use self::soak::soak;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Workload {
+    /// Memory a connection: 15,000, each a user with a channel of its own
+    Idle,
+    /// CPU a delivery: 10,000 subscribers of one channel, 2 messages a second
+    Broadcast,
+    /// CPU a delivery: 10,000 channels of one subscriber, 20,000 messages a second
+    Unicast,
+    /// The most deliveries a second to 1,000 subscribers of one channel, with p99 under 250 ms
+    Firehose,
+    /// A full RabbitMQ queue drained into two app topics, beside a consumer that only acknowledges
+    Ingest,
+    /// From a RabbitMQ publish to the WebSocket frame, at 1,000 a second
+    Latency,
+    /// Routing a message and dropping a connection, at 10,000 and 1,000,000 subscriptions
+    Growth,
+    /// Memory over time, with connections churning under traffic
+    Soak,
+}
