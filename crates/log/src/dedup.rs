@@ -10,13 +10,13 @@
 //! record says how far back one must have looked to reach it.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry as Slot;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use fanwire_model::Offset;
-use foldhash::HashMap;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry as Slot;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::{Entry, Page, Record, Stamp};

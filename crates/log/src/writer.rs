@@ -17,7 +17,8 @@ const ROOM_BYTES: usize = 32 << 20;
 const RECORD_OVERHEAD_BYTES: usize = 512;
 
 /// Appends records to each partition in the order of the calls, leaving none out: it retries for
-/// ever, and once a record fails, so do all that follow. Then make a new writer.
+/// ever, and once a record fails, so do all that follow. Then make a new writer. A change of Kafka
+/// leader can, rarely, cause such a failure.
 ///
 /// Dropping it, and its receipts, abandons the unconfirmed records; a prefix of them may land.
 pub struct Writer {

@@ -4,6 +4,7 @@ mod admin;
 mod checkpoints;
 mod contacts;
 mod diagnostics;
+mod gate;
 mod group;
 #[allow(unsafe_code)]
 mod native;

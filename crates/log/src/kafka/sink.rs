@@ -1,19 +1,21 @@
 //! One idempotent producer, and the thread that hears its confirmations.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fanwire_model::{Offset, Partition, Placement};
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use super::diagnostics::Diagnostics;
+use super::gate::{Admission, Gate};
 use crate::backend::Sink;
 use crate::headers::{self, Seal};
 use crate::writer::Delivery;
@@ -22,89 +24,135 @@ use crate::{LogError, Record, Result};
 /// How soon the producer is closed after it is dropped or has failed. Confirmations do not wait.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Emptied by the polling thread, which alone destroys the producer, since that blocks.
-type Slot = Mutex<Option<Arc<BaseProducer<Confirmations>>>>;
+pub struct KafkaSink(Arc<Shared>);
 
-pub struct KafkaSink {
-    producer: Arc<Slot>,
-    closing: Arc<AtomicBool>,
+#[derive(Default)]
+struct Shared {
+    /// Emptied by the polling thread, which alone destroys the producer, since that blocks.
+    outlet: Mutex<Option<Outlet>>,
+    closing: AtomicBool,
+}
+
+struct Outlet {
+    producer: Arc<BaseProducer<Confirmations>>,
+    gates: HashMap<String, HashMap<Partition, Gate<(Record, Delivery)>>>,
+}
+
+struct InFlight {
+    delivery: Delivery,
+    is_scout: bool,
 }
 
 impl KafkaSink {
     pub fn new(config: &ClientConfig) -> Result<Self> {
-        let closing = Arc::new(AtomicBool::new(false));
+        let shared = Arc::new(Shared::default());
         let producer: Arc<BaseProducer<_>> =
-            Arc::new(config.create_with_context(Confirmations { closing: closing.clone() })?);
-        let slot = Arc::new(Mutex::new(Some(producer.clone())));
-        let sink = Self { producer: slot.clone(), closing: closing.clone() };
+            Arc::new(config.create_with_context(Confirmations(Arc::downgrade(&shared)))?);
+        *shared.outlet.lock() =
+            Some(Outlet { producer: producer.clone(), gates: HashMap::default() });
+        let sink = Self(shared.clone());
         let poll = move || {
-            while !closing.load(Ordering::Relaxed) {
+            while !shared.closing.load(Ordering::Relaxed) {
                 producer.poll(POLL_INTERVAL);
             }
-            slot.lock().take();
+            shared.outlet.lock().take();
             // This purges what is still queued, and fails its deliveries.
             drop(producer);
         };
-        thread::Builder::new()
-            .name("log-produce".into())
-            .spawn(poll)
-            .map_err(LogError::unavailable)?;
+        let thread = thread::Builder::new().name("log-produce".into());
+        thread.spawn(poll).map_err(LogError::unavailable)?;
         Ok(sink)
     }
 }
 
 impl Sink for KafkaSink {
     fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery) {
-        let Ok(number) = i32::try_from(partition) else {
-            return delivery.settle(Err(LogError::missing_partition(topic, partition)));
+        let mut outlet = self.0.outlet.lock();
+        let Some(outlet) = &mut *outlet else { return };
+        let admission = outlet.gate(topic, partition).admit((record, delivery), Instant::now());
+        let ((record, delivery), is_scout) = match admission {
+            Admission::Pass(item) => (item, false),
+            Admission::Scout(item) => (item, true),
+            Admission::Held => return,
         };
-        let mut all = Some(OwnedHeaders::new());
-        headers::encode(&record, Seal::new(topic, partition), |key, value| {
-            all = all.take().map(|all| all.insert(Header { key, value: Some(value) }));
-        });
-        let message = BaseRecord {
-            topic,
-            partition: Some(number),
-            key: record.key.as_deref(),
-            payload: record.value.as_deref(),
-            timestamp: None,
-            headers: all,
-            delivery_opaque: Box::new(delivery),
-        };
-        if let Some(producer) = &*self.producer.lock()
-            && let Err((error, message)) = producer.send(message)
-        {
-            message.delivery_opaque.settle(Err(refusal(error, topic, partition)));
-        }
+        outlet.produce(topic, partition, &record, InFlight { delivery, is_scout });
     }
 }
 
 impl Drop for KafkaSink {
     fn drop(&mut self) {
-        self.closing.store(true, Ordering::Relaxed);
+        self.0.closing.store(true, Ordering::Relaxed);
     }
 }
 
-struct Confirmations {
-    closing: Arc<AtomicBool>,
+impl Outlet {
+    fn gate(&mut self, topic: &str, partition: Partition) -> &mut Gate<(Record, Delivery)> {
+        self.gates.entry_ref(topic).or_default().entry(partition).or_default()
+    }
+
+    fn open_gate(&mut self, topic: &str, partition: Partition) {
+        for (record, delivery) in self.gate(topic, partition).open() {
+            self.produce(topic, partition, &record, InFlight { delivery, is_scout: false });
+        }
+    }
+
+    fn produce(&self, topic: &str, partition: Partition, record: &Record, in_flight: InFlight) {
+        if let Some(failure) = in_flight.delivery.earlier_failure().cloned() {
+            return in_flight.delivery.settle(Err(failure));
+        }
+        let mut all = Some(OwnedHeaders::new());
+        headers::encode(record, Seal::new(topic, partition), |key, value| {
+            all = all.take().map(|all| all.insert(Header { key, value: Some(value) }));
+        });
+        let message = BaseRecord {
+            topic,
+            // A negative number would leave the choice to librdkafka.
+            partition: Some(i32::try_from(partition).unwrap_or(i32::MAX)),
+            key: record.key.as_deref(),
+            payload: record.value.as_deref(),
+            timestamp: None,
+            headers: all,
+            delivery_opaque: Box::new(in_flight),
+        };
+        if let Err((error, message)) = self.producer.send(message) {
+            let error = refusal(error, topic, partition);
+            self.producer.context().fail(message.delivery_opaque.delivery, error);
+        }
+    }
+}
+
+struct Confirmations(Weak<Shared>);
+
+impl Confirmations {
+    fn fail(&self, delivery: Delivery, error: LogError) {
+        delivery.settle(Err(error));
+        if let Some(shared) = self.0.upgrade() {
+            shared.closing.store(true, Ordering::Relaxed);
+        }
+    }
 }
 
 impl ProducerContext for Confirmations {
-    type DeliveryOpaque = Box<Delivery>;
+    type DeliveryOpaque = Box<InFlight>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, delivery: Box<Delivery>) {
-        let outcome = match result {
-            Ok(message) => Offset::try_from(message.offset())
-                .map(|offset| Placement { partition: message.partition().cast_unsigned(), offset })
-                .map_err(|_| LogError::unavailable("Kafka did not say where the record landed")),
-            Err((error, message)) => {
-                Err(refusal(error.clone(), message.topic(), message.partition().cast_unsigned()))
-            }
-        };
-        if outcome.is_err() {
-            self.closing.store(true, Ordering::Relaxed);
+    fn delivery(&self, result: &DeliveryResult<'_>, in_flight: Box<InFlight>) {
+        let InFlight { delivery, is_scout } = *in_flight;
+        let (Ok(message) | Err((_, message))) = result;
+        let partition = message.partition().cast_unsigned();
+        if let Err((error, _)) = result {
+            return self.fail(delivery, refusal(error.clone(), message.topic(), partition));
         }
-        delivery.settle(outcome);
+        // This happens when a batch's reply is an error, and the next one's shows that it landed.
+        let Ok(offset) = Offset::try_from(message.offset()) else {
+            return self.fail(delivery, LogError::unavailable("Kafka confirmed with no offset"));
+        };
+        delivery.settle(Ok(Placement { partition, offset }));
+        if is_scout
+            && let Some(shared) = self.0.upgrade()
+            && let Some(outlet) = &mut *shared.outlet.lock()
+        {
+            outlet.open_gate(message.topic(), partition);
+        }
     }
 }
 
