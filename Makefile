@@ -5,7 +5,7 @@ PROFILE ?= release
 LAB = cargo build --locked --profile $(PROFILE) --bins && \
 	cargo run --locked --quiet --profile $(PROFILE) --bin fanwire-lab --
 
-.PHONY: help demo test lint services services-stop recording chaos bench install-services
+.PHONY: help demo test lint services services-stop recording chaos bench drills install-services
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -37,6 +37,9 @@ chaos: install-services ## Kill and freeze every process under load, and count a
 
 bench: install-services ## Measure fan-out beside the peers on PATH; try ARGS=--help
 	$(LAB) bench $(ARGS)
+
+drills: install-services ## Check long absences, reconnect storms, stalled clients and the caches; try ARGS=--help
+	$(LAB) drills $(ARGS)
 
 install-services:
 	@scripts/install-services

@@ -2,4 +2,5 @@
 
 pub mod bench;
 pub mod chaos;
+pub mod drills;
 pub mod recording;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
-use fanwire_lab::{bench, chaos, recording};
+use fanwire_lab::{bench, chaos, drills, recording};
 use fanwire_testkit::Settings;
 use tempfile::TempDir;
 
@@ -25,6 +25,8 @@ enum Command {
     Bench(bench::Options),
     /// Kill and freeze every process under load, and count anomalies
     Chaos(chaos::Options),
+    /// Check resume, reconnect storms, stalled clients and the caches at full size
+    Drills(drills::Options),
     /// Check the whole pipeline on a recording of vehicle positions
     Recording(recording::Options),
 }
@@ -35,6 +37,7 @@ impl Command {
         match self {
             Self::Bench(options) => bench::run(options).await.map(|()| true),
             Self::Chaos(options) => chaos::run(options).await,
+            Self::Drills(options) => drills::run(options).await,
             Self::Recording(options) => recording::run(options).await.map(|()| true),
         }
     }

@@ -1,6 +1,9 @@
 //! A RabbitMQ publisher, with confirms.
 
+use std::task::Poll;
+
 use anyhow::{Result, ensure};
+use futures_util::poll;
 use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Confirmation, Connection, Queue};
@@ -78,12 +81,29 @@ impl Rabbit {
 
     /// Sends messages without ids, in order, and waits until the queue has them all.
     pub async fn publish(&self, queue: &str, payloads: &[impl AsRef<[u8]>]) -> Result<()> {
-        let mut confirms = Vec::with_capacity(payloads.len());
-        for payload in payloads {
-            confirms.push(self.send(queue, payload.as_ref(), None).await?);
+        self.publish_with_ids(queue, payloads.iter().map(|payload| (payload, None))).await
+    }
+
+    /// The same, for messages that may each have an id.
+    pub async fn publish_with_ids(
+        &self,
+        queue: &str,
+        messages: impl IntoIterator<Item = (impl AsRef<[u8]>, Option<String>)>,
+    ) -> Result<()> {
+        let mut sends = Vec::new();
+        for (payload, id) in messages {
+            let send =
+                async move { self.send(queue, payload.as_ref(), id.as_deref()).await?.await };
+            // The first poll takes the message's place in line. Waiting for it to be written too
+            // would cost a system call and two thread switches a message.
+            let mut send = Box::pin(send);
+            match poll!(&mut send) {
+                Poll::Ready(outcome) => outcome?,
+                Poll::Pending => sends.push(send),
+            }
         }
-        for confirm in confirms {
-            confirm.await?;
+        for send in sends {
+            send.await?;
         }
         Ok(())
     }

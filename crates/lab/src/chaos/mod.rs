@@ -25,7 +25,7 @@ use anyhow::Result;
 use fanwire_testkit::PATIENCE;
 use fastrand::Rng;
 use futures_util::future::try_join_all;
-use tokio::task::LocalSet;
+use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep};
 
 use self::check::{SnapshotChecker, StreamChecker};
@@ -143,14 +143,13 @@ async fn run_seed(options: &Options, seed: u64) -> Result<Report> {
         stream: RefCell::new(StreamChecker::new(options.messages)),
         snapshots: RefCell::default(),
         evidence: RefCell::default(),
-        gates: RefCell::new(
-            schedule.faults.iter().map(|fault| (fault.at, fault.target)).collect(),
-        ),
+        gates: RefCell::new(schedule.faults.iter().map(|fault| (fault.at, fault.target)).collect()),
         traffic_ended: Cell::new(false),
     });
 
     let mut readers = readers::start_roaming(&run, &stream_origin, &mut rng);
-    let mut writers = snapshots::start_writers(&run, &mut rng);
+    let mut writers = JoinSet::new();
+    writers.spawn_local(snapshots::write_for_ever(run.clone(), rng.fork()));
     writers.spawn_local(publisher::send_refused(run.clone()));
     let subscriptions = tokio::task::spawn_local(snapshots::open_all(run.clone(), rng.fork()));
     let mut publisher = Publisher::new(&run);

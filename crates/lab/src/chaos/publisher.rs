@@ -9,13 +9,16 @@ use fanwire_testkit::{PUBLISH_KEY, Rabbit};
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::{interval, sleep, timeout};
 
+use super::Run;
 use super::cluster::{SOURCE, STREAM_APP};
 use super::numbered::{self, REFUSED};
-use super::{Run, until};
 
-const MAX_BATCH: u64 = 1000;
+/// A trickle would cost three brokers a round of requests for each message, which is more than two
+/// cores have. Bursts let every stage work in batches.
+const BURST_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_BATCH: u64 = 2000;
 /// Beyond this backlog the faults would strike an idle publisher's leftovers, not live traffic.
 const MAX_UNDELIVERED: u64 = 50_000;
 /// One batch in this many is sent twice, as if its acknowledgement had been lost.
@@ -35,11 +38,14 @@ impl<'a> Publisher<'a> {
     }
 
     pub async fn publish_paced(&mut self, mut numbers: Range<u64>) {
+        let mut ticks = interval(BURST_INTERVAL);
         while !numbers.is_empty() {
-            until(|| self.allowance() > numbers.start).await;
+            ticks.tick().await;
             let end = self.allowance().min(numbers.end).min(numbers.start + MAX_BATCH);
-            self.publish(numbers.start..end).await;
-            numbers.start = end;
+            if end > numbers.start {
+                self.publish(numbers.start..end).await;
+                numbers.start = end;
+            }
         }
     }
 
@@ -48,8 +54,7 @@ impl<'a> Publisher<'a> {
     fn allowance(&self) -> u64 {
         let rate = u64::from(self.run.options.rate);
         let by_clock = (self.run.started.elapsed().as_secs_f64() * rate as f64) as u64;
-        let by_faults =
-            self.run.gates.borrow().first().map_or(u64::MAX, |(at, _)| at + rate);
+        let by_faults = self.run.gates.borrow().first().map_or(u64::MAX, |(at, _)| at + rate);
         by_clock.min(by_faults).min(self.run.delivered() + MAX_UNDELIVERED)
     }
 
@@ -79,16 +84,8 @@ impl<'a> Publisher<'a> {
             Some(rabbit) => rabbit,
             None => Rabbit::connect(url).await?,
         };
-        let mut confirms = Vec::new();
-        for number in numbers {
-            let id = (!self.run.options.without_ids).then(|| number.to_string());
-            confirms.push(
-                rabbit.send(SOURCE, numbered::payload(number).as_bytes(), id.as_deref()).await?,
-            );
-        }
-        for confirm in confirms {
-            confirm.await?;
-        }
+        let id = |number: u64| (!self.run.options.without_ids).then(|| number.to_string());
+        rabbit.publish_with_ids(SOURCE, numbers.map(|n| (numbered::payload(n), id(n)))).await?;
         self.rabbit = Some(rabbit);
         Ok(())
     }

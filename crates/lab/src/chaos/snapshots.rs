@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fanwire_testkit::{Client, Cursor, Message, PATIENCE, PUBLISH_KEY, Placement};
 use fastrand::Rng;
+use futures_util::future::join_all;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -16,45 +17,38 @@ use super::cluster::STATE_APP;
 use super::numbered::{self, CHANNELS, Scope};
 use super::session::{Event, Session};
 
-const WRITERS: usize = 2;
-const WRITE_PAUSE: Duration = Duration::from_millis(20);
+const WRITES_IN_BURST: usize = 8;
+const BURST_PAUSE: Duration = Duration::from_millis(100);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub fn start_writers(run: &Rc<Run>, rng: &mut Rng) -> JoinSet<()> {
-    let mut writers = JoinSet::new();
-    for _ in 0..WRITERS {
-        writers.spawn_local(write_for_ever(run.clone(), rng.fork()));
+pub async fn write_for_ever(run: Rc<Run>, mut rng: Rng) {
+    let ingests = &run.addresses.ingests;
+    let mut ingest = 0;
+    loop {
+        let burst = (0..WRITES_IN_BURST).map(|_| write(&run, &ingests[ingest], rng.fork()));
+        // A failed write may yet land, or not: the log decides.
+        if join_all(burst).await.iter().any(Result::is_err) {
+            ingest = (ingest + 1) % ingests.len();
+        }
+        sleep(BURST_PAUSE).await;
     }
-    writers
 }
 
-async fn write_for_ever(run: Rc<Run>, mut rng: Rng) {
-    let mut ingest = rng.usize(..run.addresses.ingests.len());
-    loop {
-        // One channel of each group changes many times a second. The others stay as they are for
-        // many seconds, and only those show whether an old or emptied cache was trusted.
-        let is_hot = rng.u8(..20) > 0;
-        let channel =
-            numbered::channel(if is_hot { rng.u64(..8) * 9 } else { rng.u64(..CHANNELS) });
-        let payload =
-            (rng.u8(..5) > 0).then(|| format!(r#"{{"v":{}}}"#, rng.u128(..)).into_bytes());
-        let url =
-            format!("{}/v1/apps/{STATE_APP}/channels/{channel}", run.addresses.ingests[ingest]);
-        let request = match &payload {
-            Some(payload) => run.addresses.http.post(url).body(payload.clone()),
-            None => run.addresses.http.delete(url),
-        };
-        let placement = async {
-            let response = request.bearer_auth(PUBLISH_KEY).timeout(WRITE_TIMEOUT).send().await?;
-            response.error_for_status()?.json::<Placement>().await
-        };
-        match placement.await {
-            Ok(at) => run.snapshots.borrow_mut().on_acknowledged(at, payload),
-            // The write may land or not: the log decides.
-            Err(_) => ingest = (ingest + 1) % run.addresses.ingests.len(),
-        }
-        sleep(WRITE_PAUSE).await;
-    }
+async fn write(run: &Run, ingest: &str, mut rng: Rng) -> Result<()> {
+    // One channel of each group changes many times a second. The others stay as they are for many
+    // seconds, and only those show whether an old or emptied cache was trusted.
+    let is_hot = rng.u8(..20) > 0;
+    let channel = numbered::channel(if is_hot { rng.u64(..8) * 9 } else { rng.u64(..CHANNELS) });
+    let payload = (rng.u8(..5) > 0).then(|| format!(r#"{{"v":{}}}"#, rng.u128(..)).into_bytes());
+    let url = format!("{ingest}/v1/apps/{STATE_APP}/channels/{channel}");
+    let request = match &payload {
+        Some(payload) => run.addresses.http.post(url).body(payload.clone()),
+        None => run.addresses.http.delete(url),
+    };
+    let response = request.bearer_auth(PUBLISH_KEY).timeout(WRITE_TIMEOUT).send().await?;
+    let placement: Placement = response.error_for_status()?.json().await?;
+    run.snapshots.borrow_mut().on_acknowledged(placement, payload);
+    Ok(())
 }
 
 /// Opens each subscription at a random point of the traffic, and returns when all have ended.
