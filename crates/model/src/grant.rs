@@ -1,8 +1,11 @@
 //! What a token allows.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::de::{self, MapAccess, value::MapAccessDeserializer};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::channel::{self, NameError};
@@ -18,10 +21,6 @@ impl Claims {
         self.0.get("sub").and_then(scalar_text)
     }
 
-    pub fn get(&self, claim: &str) -> Option<&Value> {
-        self.0.get(claim)
-    }
-
     /// Whether one of the addresses listed in `claim` (`subscribe` or `publish`) contains `wanted`.
     pub fn lists(&self, claim: &str, wanted: &Address) -> bool {
         self.texts(claim)
@@ -31,13 +30,21 @@ impl Claims {
 
     /// A claim's value, or each of its values if it is a list.
     fn texts(&self, claim: &str) -> impl Iterator<Item = String> + '_ {
-        let values = match self.0.get(claim) {
-            Some(Value::Array(list)) => list.as_slice(),
-            Some(single) => std::slice::from_ref(single),
-            None => &[],
-        };
-        values.iter().filter_map(scalar_text)
+        self.values(claim).iter().filter_map(scalar_text)
     }
+
+    /// A name that is not a claim itself is a dotted path, as in `realm_access.roles`.
+    fn values(&self, claim: &str) -> &[Value] {
+        let nested = || {
+            let (first, path) = claim.split_once('.')?;
+            path.split('.').try_fold(self.0.get(first)?, |value, key| value.get(key))
+        };
+        self.0.get(claim).or_else(nested).map_or(&[], one_or_many)
+    }
+}
+
+fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 fn scalar_text(value: &Value) -> Option<String> {
@@ -45,6 +52,54 @@ fn scalar_text(value: &Value) -> Option<String> {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
+    }
+}
+
+/// An entry of an app's `subscribe` or `publish`: a template, or `{ to = template, when = … }`.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct Grant {
+    to: Template,
+    /// Each of these claims must be, or list, the value given, or one of a list of them.
+    #[serde(default)]
+    when: BTreeMap<String, Value>,
+}
+
+impl Grant {
+    pub fn allows(&self, claims: &Claims, wanted: &Pattern) -> bool {
+        let holds = |(claim, expected): (&String, &Value)| {
+            one_or_many(expected).iter().any(|value| claims.values(claim).contains(value))
+        };
+        self.when.iter().all(holds) && self.to.allows(claims, wanted)
+    }
+}
+
+// By hand, because `untagged` would hide what is wrong with either form.
+impl<'de> Deserialize<'de> for Grant {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Forms;
+        impl<'de> de::Visitor<'de> for Forms {
+            type Value = Grant;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a pattern, or a table with `to` and `when`")
+            }
+
+            fn visit_str<E: de::Error>(self, to: &str) -> Result<Grant, E> {
+                Ok(Grant { to: to.parse().map_err(E::custom)?, when: BTreeMap::new() })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Grant, A::Error> {
+                let grant = Grant::deserialize(MapAccessDeserializer::new(table))?;
+                let mut values = grant.when.values().flat_map(one_or_many);
+                if values.any(|value| value.is_object() || value.is_array()) {
+                    let why = "`when` compares plain values; quote a dotted claim: \"a.b\" = 1";
+                    return Err(de::Error::custom(why));
+                }
+                Ok(grant)
+            }
+        }
+        input.deserialize_any(Forms)
     }
 }
 
@@ -135,6 +190,21 @@ mod tests {
         assert!(!allows("users/{sub}", json!({"sub": "**"}), "users/**"));
         assert!(!allows("users/{sub}/**", json!({"sub": "ann/inbox"}), "users/ann/inbox"));
         assert!(allows("users/{sub}", json!({"sub": "ann/inbox"}), "users/ann%2Finbox"));
+    }
+
+    #[test]
+    fn a_conditional_grant_needs_every_claim_that_it_names() {
+        let grant =
+            json!({"to": "ops/**", "when": {"realm.roles": ["admin", "sre"], "verified": true}});
+        let grant: Grant = serde_json::from_value(grant).unwrap();
+        let allows = |claims| {
+            grant.allows(&serde_json::from_value(claims).unwrap(), &"ops/a".parse().unwrap())
+        };
+        assert!(allows(json!({"realm": {"roles": ["dev", "sre"]}, "verified": true})));
+        assert!(allows(json!({"realm.roles": "admin", "verified": true})));
+        assert!(!allows(json!({"realm": {"roles": ["dev"]}, "verified": true})));
+        assert!(!allows(json!({"realm.roles": "admin", "verified": "true"})));
+        assert!(!allows(json!({"realm.roles": "admin"})));
     }
 
     #[test]

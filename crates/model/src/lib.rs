@@ -16,7 +16,7 @@ mod properties;
 pub use channel::NameError;
 pub use cursor::{Cursor, Epoch, Offset, Partition, Placement, Positions};
 pub use filter::{Fields, Filter};
-pub use grant::{Claims, Template};
+pub use grant::{Claims, Grant, Template};
 pub use message::{Message, PayloadKind};
 pub use pattern::{Address, Pattern, Segment};
 pub use topic::TopicSpec;
