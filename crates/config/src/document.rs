@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use toml::de::{DeTable, DeValue};
 
 use crate::ConfigError;
+use crate::files::File;
 use crate::variables::{self, Environment, VariableError};
 
 pub(crate) type Result<T> = std::result::Result<T, ConfigError>;
@@ -28,6 +29,10 @@ pub(crate) struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
+    pub fn new(file: &'a File, environment: Environment<'a>) -> Self {
+        Self { path: &file.path, text: &file.text, environment, unset: RefCell::default() }
+    }
+
     pub fn parse(&self) -> Result<DeValue<'a>> {
         match DeTable::parse(self.text) {
             Ok(table) => Ok(DeValue::Table(table.into_inner())),
@@ -60,6 +65,12 @@ impl<'a> Field<'a> {
 
     pub fn error(&self, cause: impl Display) -> ConfigError {
         self.document.error_at(self.offset, format_args!("`{}`: {cause}", self.key))
+    }
+
+    /// `FILE:LINE`.
+    pub fn place(&self) -> String {
+        let ConfigError { path, line, .. } = self.error("");
+        format!("{}:{}", path.display(), line.unwrap_or(1))
     }
 
     fn expected(&self, what: &str) -> ConfigError {
@@ -136,6 +147,22 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The value as a token's claim would hold it.
+    pub fn json(&self) -> Result<serde_json::Value> {
+        match self.value {
+            DeValue::String(_) => Ok(self.text()?.into()),
+            DeValue::Boolean(flag) => Ok((*flag).into()),
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map(Into::into)
+                .map_err(|error| self.error(error)),
+            DeValue::Array(_) => Ok(self.list(Self::json)?.into()),
+            DeValue::Table(_) => {
+                (self.entries()?.iter()).map(|(name, field)| Ok((*name, field.json()?))).collect()
+            }
+            _ => Err(self.expected("a string, an integer, true or false")),
+        }
+    }
+
     pub fn flag(&self) -> Result<bool> {
         self.value.as_bool().ok_or_else(|| self.expected("true or false"))
     }
@@ -155,12 +182,19 @@ impl<'a> Field<'a> {
     }
 
     pub fn duration(&self) -> Result<Duration> {
+        match self.duration_or_zero()? {
+            Duration::ZERO => Err(self.error("it must be from 1ms to 100 years")),
+            duration => Ok(duration),
+        }
+    }
+
+    pub fn duration_or_zero(&self) -> Result<Duration> {
         const WANTED: &str = r#"a duration such as "500ms", "60s" or "7d""#;
         if !self.value.is_str() {
             return Err(self.expected(WANTED));
         }
         match humantime::parse_duration(&self.text()?) {
-            Ok(duration) if DURATIONS.contains(&duration) => Ok(duration),
+            Ok(duration) if duration.is_zero() || DURATIONS.contains(&duration) => Ok(duration),
             Ok(_) => Err(self.error("it must be from 1ms to 100 years")),
             Err(error) => Err(self.error(format_args!("expected {WANTED}: {error}"))),
         }

@@ -1,13 +1,16 @@
 //! The TOML file that every role reads.
 
+mod auth;
 mod document;
 mod error;
+mod files;
 mod load;
 mod schema;
 mod secret;
 mod servers;
 mod streams;
 mod variables;
+mod watch;
 
 #[cfg(test)]
 mod tests;
@@ -16,3 +19,4 @@ pub use error::ConfigError;
 pub use load::PartialConfig;
 pub use schema::*;
 pub use secret::Secret;
+pub use watch::{ConfigWatch, watch};

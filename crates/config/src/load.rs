@@ -1,18 +1,14 @@
 //! From a file to a [`Config`].
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
+use std::iter;
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
-use crate::document::{Document, Field, Result};
+use crate::document::{Document, Field, Result, Table};
+use crate::files::{File, Files};
 use crate::streams::Topics;
 use crate::variables::Environment;
-use crate::{Config, ConfigError, servers, streams};
-
-const MAX_FILE_BYTES: u64 = 16 << 20;
+use crate::{Config, ConfigError, auth, servers, streams};
 
 const KEYS: &[&str] = &[
     "data_dir",
@@ -26,14 +22,16 @@ const KEYS: &[&str] = &[
     "dead_letters",
     "sources",
     "apps",
+    "include",
 ];
+const INCLUDED_KEYS: &[&str] = &["sources", "apps"];
 
 impl Config {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         PartialConfig::load(path)?.complete()
     }
 
-    /// `path` names the file in errors, and anchors `data_dir`.
+    /// `path` names the file in errors, and anchors `data_dir` and `include`.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self> {
         PartialConfig::parse(text, path.as_ref(), &process_environment)?.complete()
     }
@@ -49,19 +47,29 @@ pub struct PartialConfig {
 
 impl PartialConfig {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let text = read_text(path).map_err(|error| ConfigError {
-            path: path.into(),
-            line: None,
-            cause: error.to_string(),
-        })?;
-        Self::parse(&text, path, &process_environment)
+        let files = Files::read(path.as_ref(), &process_environment)?;
+        Self::from_files(&files, &process_environment, None)
     }
 
     pub(crate) fn parse(text: &str, path: &Path, environment: Environment) -> Result<Self> {
-        let document = Document { path, text, environment, unset: Default::default() };
-        let config = read_config(&Field::root(&document, &document.parse()?), path)?;
-        Ok(Self { config, unset: document.unset.take() })
+        let main = File { path: path.into(), text: text.into() };
+        Self::from_files(&Files::gather(main, environment)?, environment, None)
+    }
+
+    /// On a reload, topics are named for the log that is `running`, whatever the files say of it.
+    pub(crate) fn from_files(
+        files: &Files,
+        environment: Environment,
+        running: Option<&Config>,
+    ) -> Result<Self> {
+        let documents: Vec<_> = files.iter().map(|file| Document::new(file, environment)).collect();
+        let values = documents.iter().map(Document::parse).collect::<Result<Vec<_>>>()?;
+        let known = iter::once(KEYS).chain(iter::repeat(INCLUDED_KEYS));
+        let roots = (documents.iter().zip(&values).zip(known))
+            .map(|((document, value), known)| Field::root(document, value).table(known));
+        let config = read_config(files, &roots.collect::<Result<Vec<_>>>()?, running)?;
+        let unset = documents.iter().flat_map(|document| document.unset.take()).collect();
+        Ok(Self { config, unset })
     }
 
     /// The config, provided that these keys or tables lack no variable. Other addresses and secrets
@@ -88,22 +96,13 @@ impl From<Config> for PartialConfig {
     }
 }
 
-fn process_environment(name: &str) -> Option<String> {
+pub(crate) fn process_environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    let reader = decoder.utf8_passthru(true).strip_bom(true).build(File::open(path)?);
-    let text = io::read_to_string(reader.take(MAX_FILE_BYTES + 1))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("larger than {} MiB", MAX_FILE_BYTES >> 20)));
-    }
-    Ok(text)
-}
-
-fn read_config(root: &Field, path: &Path) -> Result<Config> {
-    let root = root.table(KEYS)?;
+/// `roots` are the top-level tables of `files`.
+fn read_config(files: &Files, roots: &[Table], running: Option<&Config>) -> Result<Config> {
+    let root = &roots[0];
     let kafka = root.get("kafka", servers::kafka)?;
     let mongodb = root.get("mongodb", servers::mongodb)?;
     let redis = root.get("redis", servers::redis)?;
@@ -117,26 +116,29 @@ fn read_config(root: &Field, path: &Path) -> Result<Config> {
         root.forbid(&["redis"], "it needs `mongodb`, which it caches")?;
     }
 
-    let topics = Topics::new(kafka.as_ref());
+    let topics = Topics::new(running.map_or(&kafka, |running| &running.kafka).as_ref());
     let sources =
-        streams::named(root.field("sources"), |name, field| streams::source(name, field, &topics))?;
-    let apps = streams::named(root.field("apps"), |name, field| {
-        streams::app(name, field, &topics, &sources)
-    })?;
-    let dead_letters = streams::dead_letters(&root, &topics)?;
+        streams::named(roots, "sources", |name, field| streams::source(name, field, &topics))?;
+    let apps =
+        streams::named(roots, "apps", |name, field| streams::app(name, field, &topics, &sources))?;
+    let dead_letters = streams::dead_letters(root, &topics)?;
+    let control = streams::control(&topics);
 
     let data_dir = root.get("data_dir", Field::deployment_text)?.flatten();
     Ok(Config {
-        data_dir: path.parent().unwrap_or(path).join(data_dir.as_deref().unwrap_or("data")),
+        data_dir: files.directory().join(data_dir.as_deref().unwrap_or("data")),
         kafka,
         mongodb,
         redis,
-        edge: servers::edge(&root)?,
-        ingest: servers::ingest(&root)?,
-        coordinator: servers::coordinator(&root)?,
-        auth: servers::auth(&root)?,
+        edge: servers::edge(root)?,
+        ingest: servers::ingest(root)?,
+        coordinator: servers::coordinator(root)?,
+        auth: auth::read(root)?,
         sources,
         apps,
         dead_letters,
+        control,
+        hash: files.hash(),
+        unapplied: None,
     })
 }

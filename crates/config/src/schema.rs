@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire_jq::{AppProgram, SourceProgram};
-use fanwire_model::{Template, TopicSpec};
+use fanwire_model::{Grant, TopicSpec};
 
 use crate::Secret;
 
 pub(crate) const DEFAULT_PREFIX: &str = "fanwire";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     /// Holds the embedded store, when there is no `kafka`. Relative to the config file.
     pub data_dir: PathBuf,
@@ -27,6 +27,13 @@ pub struct Config {
     pub apps: BTreeMap<String, App>,
     /// `<prefix>.dead`.
     pub dead_letters: Topic,
+    /// `<prefix>.control`.
+    pub control: Topic,
+    /// Of the files' text, included ones too, before any variable is filled in.
+    pub hash: String,
+    /// Why the files as they stand are not wholly in force: a reload was refused, or a change
+    /// awaits a restart.
+    pub unapplied: Option<String>,
 }
 
 impl Config {
@@ -46,7 +53,7 @@ impl Config {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Kafka {
     pub brokers: String,
     /// Passed to librdkafka.
@@ -59,12 +66,12 @@ pub struct Kafka {
     pub replication: Option<u16>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Server {
     pub url: Secret,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Edge {
     /// Default 127.0.0.1:8080.
     pub listen: SocketAddr,
@@ -80,9 +87,18 @@ pub struct Edge {
     pub cache_ttl: Duration,
     /// Default 1,000,000.
     pub max_connections: usize,
+    /// On each edge. Default 20,000.
+    pub max_connections_per_user: usize,
+    /// On each edge. Default 200,000.
+    pub max_subscriptions_per_user: usize,
+    /// The window over which a stopping edge closes its sockets. Default 20 s, or zero without
+    /// `kafka`, when there is no other edge to go to.
+    pub drain: Duration,
+    /// Each as browsers send it, `scheme://host[:port]`. `None` allows any.
+    pub allowed_origins: Option<Vec<String>>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Ingest {
     /// Default 127.0.0.1:8081.
     pub listen: SocketAddr,
@@ -90,15 +106,22 @@ pub struct Ingest {
     pub archive: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Coordinator {
     /// Default 127.0.0.1:8082.
     pub listen: SocketAddr,
+    /// The `host:port` of the replicas that edges and ingests dial. A name may resolve to many.
+    /// Default: `listen`, or none without an admin key.
+    pub peers: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Auth {
     pub jwt_secret: Option<Secret>,
+    /// Comes with `issuer` and `audience`.
+    pub jwks_url: Option<String>,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
     pub publish_key: Option<Secret>,
     pub admin_key: Option<Secret>,
 }
@@ -115,9 +138,11 @@ pub struct Topic {
     pub retention: Duration,
     /// `retention_size`, for each partition. Default: none on Kafka, 1 GiB in the embedded store.
     pub retention_bytes: Option<u64>,
+    /// See [`TopicSpec`].
+    pub compact: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Source {
     pub kind: SourceKind,
     /// `payload`, `id` and `partition_by`.
@@ -126,15 +151,17 @@ pub struct Source {
     pub journal: Topic,
     /// How long the archive keeps raw messages. Default 30 days.
     pub history: Duration,
+    /// Good for this source alone.
+    pub publish_key: Option<Secret>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum SourceKind {
     Http,
     RabbitMq(RabbitMq),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct RabbitMq {
     pub url: Secret,
     pub queue: String,
@@ -142,24 +169,33 @@ pub struct RabbitMq {
     pub prefetch: u16,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct App {
     /// `<prefix>.app.<app>`, unless `topic` names another.
     pub topic: Topic,
     /// Present when the app has a `source`.
     pub formatter: Option<Formatter>,
     pub public: bool,
-    pub subscribe: Vec<Template>,
-    pub publish: Vec<Template>,
+    pub subscribe: Vec<Grant>,
+    pub publish: Vec<Grant>,
     /// Client publishes a second, for each user on each edge. Default 100.
     pub publish_rate: u32,
     /// A channel that has been silent for this long leaves the snapshot.
     pub ttl: Option<Duration>,
     /// How long the archive keeps the app's messages. Default 30 days.
     pub history: Duration,
+    /// Good for this app alone.
+    pub publish_key: Option<Secret>,
+    pub presence: bool,
+    /// Whether the formatter sleeps while no edge has a subscriber. Such an app has no archive.
+    pub on_demand: bool,
+    /// How much of the journal from before the demand a waking formatter keeps. Default 5 minutes.
+    pub keep: Duration,
+    /// How long an edge's demand outlasts its last subscriber. Default 1 minute.
+    pub linger: Duration,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Formatter {
     pub source: String,
     /// `when`, `channel` and `format`.

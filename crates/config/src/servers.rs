@@ -1,15 +1,17 @@
 //! Reads the tables that describe servers: Fanwire's own roles, and what they connect to.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZero;
 use std::thread;
 use std::time::Duration;
 
+use url::Url;
+
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
 use crate::streams::kafka_name;
-use crate::{Auth, Coordinator, Edge, Ingest, Kafka, Secret, Server};
+use crate::{Coordinator, Edge, Ingest, Kafka, Secret, Server, auth};
 
 /// Leaves room for the rest of a topic's name in Kafka's 249 bytes.
 const MAX_PREFIX_BYTES: usize = 100;
@@ -87,10 +89,16 @@ pub(crate) fn edge(root: &Table) -> Result<Edge> {
             "cache_size",
             "cache_ttl",
             "max_connections",
+            "max_connections_per_user",
+            "max_subscriptions_per_user",
+            "drain",
+            "allowed_origins",
         ],
     )?;
     let shards = table.get("shards", |field| field.integer(1..=1024))?;
-    let max_connections = table.get("max_connections", |field| field.integer(1..=100_000_000))?;
+    let limit = |name| table.get(name, |field| field.integer(1..=100_000_000));
+    let default_drain = Duration::from_secs(if root.field("kafka").is_some() { 20 } else { 0 });
+    let origins = table.get("allowed_origins", |field| field.list(origin))?;
     Ok(Edge {
         listen: listen(&table, 8080)?,
         shards: shards.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get)),
@@ -98,8 +106,25 @@ pub(crate) fn edge(root: &Table) -> Result<Edge> {
         tail_bytes: table.get("tail_size", Field::size_bytes)?.unwrap_or(64 << 20),
         cache_bytes: table.get("cache_size", Field::size_bytes)?.unwrap_or(256 << 20),
         cache_ttl: table.get("cache_ttl", Field::duration)?.unwrap_or(Duration::from_secs(30)),
-        max_connections: max_connections.unwrap_or(1_000_000),
+        max_connections: limit("max_connections")?.unwrap_or(1_000_000),
+        max_connections_per_user: limit("max_connections_per_user")?.unwrap_or(20_000),
+        max_subscriptions_per_user: limit("max_subscriptions_per_user")?.unwrap_or(200_000),
+        drain: table.get("drain", Field::duration_or_zero)?.unwrap_or(default_drain),
+        allowed_origins: origins.map(|origins| origins.into_iter().flatten().collect()),
     })
+}
+
+/// As a browser would send it: in lower case and Punycode, with no default port.
+fn origin(field: &Field) -> Result<Option<String>> {
+    let Some(text) = field.deployment_text()? else { return Ok(None) };
+    let origin = Url::parse(&text).ok().and_then(|url| {
+        let host = url.host_str().filter(|host| !host.contains('*'))?;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let origin = format!("{}://{host}{port}", url.scheme());
+        (url.as_str().trim_end_matches('/') == origin).then_some(origin)
+    });
+    let why = r#"expected an origin such as "https://app.example.com", with no path or wildcard"#;
+    origin.map(Some).ok_or_else(|| field.error(why))
 }
 
 pub(crate) fn ingest(root: &Table) -> Result<Ingest> {
@@ -109,7 +134,39 @@ pub(crate) fn ingest(root: &Table) -> Result<Ingest> {
 }
 
 pub(crate) fn coordinator(root: &Table) -> Result<Coordinator> {
-    Ok(Coordinator { listen: listen(&root.table("coordinator", &["listen"])?, 8082)? })
+    let table = root.table("coordinator", &["listen", "peers"])?;
+    let listen = listen(&table, 8082)?;
+    if !auth::has_admin_key(root)? {
+        table.forbid(&["peers"], "it needs `auth.admin_key`, which nodes show to coordinators")?;
+        return Ok(Coordinator { listen, peers: Vec::new() });
+    }
+    let peers = match table.get("peers", |field| field.list(peer))? {
+        Some(peers) => peers.into_iter().flatten().collect(),
+        None => vec![dialable(listen).to_string()],
+    };
+    Ok(Coordinator { listen, peers })
+}
+
+fn peer(field: &Field) -> Result<Option<String>> {
+    let is_peer = |text: &str| {
+        text.rsplit_once(':').is_some_and(|(host, port)| {
+            url::Host::parse(host).is_ok() && port.parse::<NonZero<u16>>().is_ok()
+        })
+    };
+    match field.deployment_text()? {
+        Some(text) if !is_peer(&text) => {
+            Err(field.error(r#"expected a host and port, such as "coordinator:8082""#))
+        }
+        peer => Ok(peer),
+    }
+}
+
+fn dialable(listen: SocketAddr) -> SocketAddr {
+    match listen {
+        _ if !listen.ip().is_unspecified() => listen,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, listen.port()).into(),
+    }
 }
 
 fn listen(table: &Table, default_port: u16) -> Result<SocketAddr> {
@@ -121,23 +178,4 @@ fn listen(table: &Table, default_port: u16) -> Result<SocketAddr> {
         })
     })?;
     Ok(address.flatten().unwrap_or((Ipv4Addr::LOCALHOST, default_port).into()))
-}
-
-pub(crate) fn auth(root: &Table) -> Result<Auth> {
-    let table = root.table("auth", &["jwt_secret", "publish_key", "admin_key"])?;
-    Ok(Auth {
-        jwt_secret: table.get("jwt_secret", Field::deployment_text)?.flatten().map(Secret::from),
-        publish_key: table.get("publish_key", bearer_key)?.flatten(),
-        admin_key: table.get("admin_key", bearer_key)?.flatten(),
-    })
-}
-
-/// A key that no `Authorization` header could carry would lock everyone out, with no hint why.
-fn bearer_key(field: &Field) -> Result<Option<Secret>> {
-    match field.deployment_text()? {
-        Some(key) if key.trim() != key || !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
-            Err(field.error("it must be printable ASCII, with no space or newline at either end"))
-        }
-        key => Ok(key.map(Secret::from)),
-    }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fanwire_jq::{AppProgram, PayloadFormat, SourceProgram};
-use fanwire_model::Template;
+use fanwire_model::Grant;
 
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
-use crate::{App, Formatter, Kafka, RabbitMq, Source, SourceKind, Topic, servers};
+use crate::{App, Formatter, Kafka, RabbitMq, Source, SourceKind, Topic, auth, servers};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_TOPIC_BYTES: usize = 249;
@@ -19,15 +19,30 @@ const MAX_PARTITIONS: u32 = 1024;
 const DEFAULT_SPREAD_PARTITIONS: u32 = 8;
 const DEFAULT_RETENTION: Duration = Duration::from_hours(7 * 24);
 const DEFAULT_HISTORY: Duration = Duration::from_hours(30 * 24);
+const DEFAULT_KEEP: Duration = Duration::from_mins(5);
+const DEFAULT_LINGER: Duration = Duration::from_mins(1);
+/// How long a node may be cut off from the control topic and still learn of what was deleted.
+const CONTROL_TOMBSTONES: Duration = Duration::from_hours(24);
 /// The embedded store shares its disk with whatever else runs on the machine.
 const DEFAULT_EMBEDDED_RETENTION_BYTES: u64 = 1 << 30;
 
 const TOPIC_KEYS: &[&str] = &["partitions", "retention", "retention_size"];
-const SOURCE_KEYS: &[&str] = &["type", "payload", "id", "partition_by", "history"];
+const SOURCE_KEYS: &[&str] = &["type", "payload", "id", "partition_by", "history", "publish_key"];
 const RABBITMQ_KEYS: &[&str] = &["url", "queue", "prefetch"];
-const APP_KEYS: &[&str] =
-    &["source", "topic", "public", "subscribe", "publish", "publish_rate", "ttl", "history"];
-const FORMATTER_KEYS: &[&str] = &["when", "channel", "format", "backfill"];
+const APP_KEYS: &[&str] = &[
+    "source",
+    "topic",
+    "public",
+    "subscribe",
+    "publish",
+    "publish_rate",
+    "ttl",
+    "history",
+    "publish_key",
+    "presence",
+];
+const FORMATTER_KEYS: &[&str] = &["when", "channel", "format", "backfill", "on_demand"];
+const ON_DEMAND_KEYS: &[&str] = &["keep", "linger"];
 
 /// Names the topics that Fanwire creates, and fills in their defaults.
 pub(crate) struct Topics<'a> {
@@ -50,6 +65,7 @@ impl<'a> Topics<'a> {
             partitions: partitions.unwrap_or(default_partitions),
             retention: table.get("retention", Field::duration)?.unwrap_or(DEFAULT_RETENTION),
             retention_bytes: table.get("retention_size", Field::size_bytes)?.or(default_bytes),
+            compact: false,
         })
     }
 }
@@ -58,13 +74,30 @@ pub(crate) fn dead_letters(root: &Table, topics: &Topics) -> Result<Topic> {
     topics.read("dead", &root.table("dead_letters", &["retention", "retention_size"])?, 1)
 }
 
-/// Reads `[sources.NAME]` or `[apps.NAME]` tables.
+pub(crate) fn control(topics: &Topics) -> Topic {
+    Topic {
+        name: format!("{}.control", topics.prefix),
+        ours: true,
+        partitions: 1,
+        retention: CONTROL_TOMBSTONES,
+        retention_bytes: None,
+        compact: true,
+    }
+}
+
+/// Reads the `[sources.NAME]` or `[apps.NAME]` tables, as `kind` says, of every file.
 pub(crate) fn named<T>(
-    tables: Option<&Field>,
+    files: &[Table],
+    kind: &str,
     read: impl Fn(&str, &Field) -> Result<T>,
 ) -> Result<BTreeMap<String, T>> {
     let mut named = BTreeMap::new();
-    for (name, field) in tables.map(Field::entries).transpose()?.unwrap_or_default() {
+    let mut definitions = BTreeMap::new();
+    let tables = files.iter().filter_map(|file| file.field(kind)).map(Field::entries);
+    for (name, field) in tables.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+        if let Some(first) = definitions.insert(name, field.clone()) {
+            return Err(field.error(format_args!("it is already defined at {}", first.place())));
+        }
         // No `.`, because Kafka refuses a topic that differs from another only by `.` and `_`.
         if !is_name(name, MAX_NAME_BYTES, b"-_") {
             return Err(field.error(format_args!(
@@ -95,7 +128,10 @@ pub(crate) fn source(name: &str, field: &Field, topics: &Topics) -> Result<Sourc
     let table = field.table(&[SOURCE_KEYS, RABBITMQ_KEYS, TOPIC_KEYS].concat())?;
     let kind = table.require("type", field)?;
     let kind = match kind.text()?.as_str() {
-        "rabbitmq" => SourceKind::RabbitMq(rabbitmq(&table, field)?),
+        "rabbitmq" => {
+            table.forbid(&["publish_key"], "only an `http` source has it")?;
+            SourceKind::RabbitMq(rabbitmq(&table, field)?)
+        }
         "http" => {
             table.forbid(RABBITMQ_KEYS, "only a `rabbitmq` source has it")?;
             SourceKind::Http
@@ -115,7 +151,8 @@ pub(crate) fn source(name: &str, field: &Field, topics: &Topics) -> Result<Sourc
         table.forbid(&["partitions"], why)?;
     }
     let history = table.get("history", Field::duration)?.unwrap_or(DEFAULT_HISTORY);
-    Ok(Source { kind, program, journal, history })
+    let publish_key = table.get("publish_key", auth::bearer_key)?.flatten();
+    Ok(Source { kind, program, journal, history, publish_key })
 }
 
 fn rabbitmq(table: &Table, source: &Field) -> Result<RabbitMq> {
@@ -150,7 +187,7 @@ pub(crate) fn app(
     topics: &Topics,
     sources: &BTreeMap<String, Source>,
 ) -> Result<App> {
-    let table = field.table(&[APP_KEYS, FORMATTER_KEYS, TOPIC_KEYS].concat())?;
+    let table = field.table(&[APP_KEYS, FORMATTER_KEYS, ON_DEMAND_KEYS, TOPIC_KEYS].concat())?;
     let mut topic = topics.read(&format!("app.{name}"), &table, 1)?;
     if let Some(existing) = table.field("topic") {
         if topics.embedded {
@@ -165,15 +202,29 @@ pub(crate) fn app(
         }
     }
     let publish_rate = table.get("publish_rate", |field| field.integer(1..=1_000_000))?;
+    let formatter = formatter(&table, field, sources)?;
+    let on_demand = table.get("on_demand", Field::flag)?.unwrap_or(false);
+    if !on_demand {
+        table.forbid(ON_DEMAND_KEYS, "only an `on_demand` app has it")?;
+    } else if formatter.as_ref().is_some_and(|formatter| formatter.backfill) {
+        table.forbid(&["backfill"], "an `on_demand` app skips the journal's past")?;
+    } else {
+        table.forbid(&["ttl", "history"], "an `on_demand` app has no snapshots or history")?;
+    }
     Ok(App {
         topic,
-        formatter: formatter(&table, field, sources)?,
+        formatter,
         public: table.get("public", Field::flag)?.unwrap_or(false),
-        subscribe: table.get("subscribe", |field| field.list(template))?.unwrap_or_default(),
-        publish: table.get("publish", |field| field.list(template))?.unwrap_or_default(),
+        subscribe: table.get("subscribe", |field| field.list(grant))?.unwrap_or_default(),
+        publish: table.get("publish", |field| field.list(grant))?.unwrap_or_default(),
         publish_rate: publish_rate.unwrap_or(100),
         ttl: table.get("ttl", Field::duration)?,
         history: table.get("history", Field::duration)?.unwrap_or(DEFAULT_HISTORY),
+        publish_key: table.get("publish_key", auth::bearer_key)?.flatten(),
+        presence: table.get("presence", Field::flag)?.unwrap_or(false),
+        on_demand,
+        keep: table.get("keep", Field::duration)?.unwrap_or(DEFAULT_KEEP),
+        linger: table.get("linger", Field::duration)?.unwrap_or(DEFAULT_LINGER),
     })
 }
 
@@ -200,7 +251,8 @@ fn formatter(
     Ok(Some(Formatter { source: name, program, backfill }))
 }
 
-fn template(field: &Field) -> Result<Template> {
-    let text = field.text()?;
-    text.parse().map_err(|why| field.error(format_args!("bad pattern {text:?}: {why}")))
+fn grant(field: &Field) -> Result<Grant> {
+    let value = field.json()?;
+    let what = value.as_str().map_or("grant".into(), |pattern| format!("pattern {pattern:?}"));
+    serde_json::from_value(value).map_err(|why| field.error(format_args!("bad {what}: {why}")))
 }
