@@ -1,111 +1,120 @@
 //! The apps that this edge serves, and who may do what in them.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use fanwire_config::Config;
 use fanwire_model::wire::{ErrorCode, Refusal};
-use fanwire_model::{Address, Claims, Template, TopicSpec};
+use fanwire_model::{Address, Claims, Grant};
 use fanwire_store::{Stream, StreamKind};
 
+use crate::auth::PublishRate;
 use crate::fanout::AppId;
-use crate::rate::PublishRate;
 
 pub struct App {
     pub id: AppId,
-    pub topic: TopicSpec,
     pub stream: Stream,
-    public: bool,
-    subscribe: Vec<Template>,
-    publish: Vec<Template>,
+    pub settings: fanwire_config::App,
     publish_rate: PublishRate,
 }
 
-/// Sorted by name.
-pub struct Apps(Vec<App>);
-
-impl Apps {
-    pub fn new(config: &Config) -> Self {
-        let apps = config.apps.iter().enumerate().map(|(id, (name, app))| App {
-            id,
-            topic: config.topic_spec(&app.topic),
-            stream: Stream {
-                kind: StreamKind::App,
-                name: name.clone(),
-                topic: app.topic.name.clone(),
-                history: app.history,
-                ttl: app.ttl,
-            },
-            public: app.public,
-            subscribe: app.subscribe.clone(),
-            publish: app.publish.clone(),
-            publish_rate: PublishRate::new(app.publish_rate),
-        });
-        Self(apps.collect())
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &App> {
-        self.0.iter()
-    }
-
-    /// The app and address of `to`, if a client with these claims may read all of it.
-    pub fn for_subscribing(
-        &self,
-        to: &str,
-        claims: Option<&Claims>,
-    ) -> Result<(&App, Address), Refusal> {
-        let (app, address) = self.resolve(to)?;
-        if !app.public {
-            require_grant("subscribe", &app.subscribe, claims, &address)?;
-        }
-        Ok((app, address))
-    }
-
-    /// The app and channel of `to`, if a client with these claims may write to it.
-    pub fn for_publishing(
-        &self,
-        to: &str,
-        claims: Option<&Claims>,
-    ) -> Result<(&App, String), Refusal> {
-        let (app, address) = self.resolve(to)?;
-        let Some(channel) = address.pattern.as_channel() else {
-            return Err(
-                ErrorCode::BadRequest.because("a publish goes to one channel, not a pattern")
-            );
-        };
-        require_grant("publish", &app.publish, claims, &address)?;
-        Ok((app, channel.to_owned()))
-    }
-
-    fn resolve(&self, to: &str) -> Result<(&App, Address), Refusal> {
-        let address: Address =
-            to.parse().map_err(|error| ErrorCode::BadRequest.because(format!("`to`: {error}")))?;
-        match self.0.binary_search_by(|app| app.stream.name.cmp(&address.app)) {
-            Ok(id) => Ok((&self.0[id], address)),
-            Err(_) => {
-                Err(ErrorCode::NotFound.because(format!("there is no app `{}`", address.app)))
-            }
-        }
-    }
-
-    pub fn forget_idle_publishers(&self) {
-        self.0.iter().for_each(|app| app.publish_rate.forget_idle(Instant::now()));
-    }
+#[derive(Default)]
+pub struct Apps {
+    /// By id. `None` once an app is removed, or points at another topic under a new id.
+    apps: Vec<Option<Arc<App>>>,
+    /// Every configured app. It has no id while its topic is out of reach.
+    ids: BTreeMap<String, Option<AppId>>,
 }
 
-impl std::ops::Index<AppId> for Apps {
-    type Output = App;
+impl Apps {
+    /// `id_of` says which apps are being read, out of the `ids_issued` that ever were.
+    pub fn new(config: &Config, ids_issued: usize, id_of: impl Fn(&str) -> Option<AppId>) -> Self {
+        let mut apps = vec![None; ids_issued];
+        for (name, settings) in &config.apps {
+            let Some(id) = id_of(name) else { continue };
+            let stream = Stream {
+                kind: StreamKind::App,
+                name: name.clone(),
+                topic: settings.topic.name.clone(),
+                history: settings.history,
+                ttl: settings.ttl,
+            };
+            let publish_rate = PublishRate::new(settings.publish_rate);
+            apps[id] = Some(Arc::new(App { id, stream, settings: settings.clone(), publish_rate }));
+        }
+        Self { apps, ids: config.apps.keys().map(|name| (name.clone(), id_of(name))).collect() }
+    }
 
-    fn index(&self, id: AppId) -> &App {
-        &self.0[id]
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<App>> {
+        self.apps.iter().flatten()
+    }
+
+    pub fn get(&self, id: AppId) -> Result<&Arc<App>, Refusal> {
+        let app = self.apps.get(id).and_then(Option::as_ref);
+        app.ok_or_else(|| {
+            ErrorCode::NotFound.because("the app was removed, or moved to another topic")
+        })
+    }
+
+    pub fn resolve(&self, to: &str) -> Result<(&Arc<App>, Address), Refusal> {
+        let address: Address =
+            to.parse().map_err(|error| ErrorCode::BadRequest.because(format!("`to`: {error}")))?;
+        match self.ids.get(&address.app) {
+            Some(Some(id)) => Ok((self.get(*id)?, address)),
+            Some(None) => Err(ErrorCode::Unavailable.because("the app's topic is not there yet")),
+            None => Err(ErrorCode::NotFound.because(format!("there is no app `{}`", address.app))),
+        }
     }
 }
 
 impl App {
+    /// Whether a client with these claims may read all of `address`.
+    pub fn allow_subscribe(
+        &self,
+        address: &Address,
+        claims: Option<&Claims>,
+    ) -> Result<(), Refusal> {
+        if self.settings.public {
+            return Ok(());
+        }
+        require_grant("subscribe", &self.settings.subscribe, claims, address)
+    }
+
+    pub fn allow_publish(&self, address: &Address, claims: Option<&Claims>) -> Result<(), Refusal> {
+        if address.pattern.as_channel().is_none() {
+            return Err(
+                ErrorCode::BadRequest.because("a publish goes to one channel, not a pattern")
+            );
+        }
+        require_grant("publish", &self.settings.publish, claims, address)
+    }
+
+    /// Whether the app keeps snapshots and history.
+    pub fn allow_recall(&self) -> Result<(), Refusal> {
+        if self.settings.on_demand {
+            return Err(
+                ErrorCode::BadRequest.because("an on-demand app has no snapshots or history")
+            );
+        }
+        Ok(())
+    }
+
+    pub fn allow_presence(&self, address: &Address) -> Result<(), Refusal> {
+        if !self.settings.presence {
+            return Err(ErrorCode::BadRequest.because("the app does not have `presence = true`"));
+        }
+        if address.pattern.as_channel().is_none() {
+            return Err(ErrorCode::BadRequest.because("presence is of one channel, not a pattern"));
+        }
+        Ok(())
+    }
+
     pub fn count_publish(&self, user: &str, now: Instant) -> Result<(), Refusal> {
         if self.publish_rate.allows(user, now) {
             return Ok(());
         }
-        let why = format!("a user may publish {} messages a second", self.publish_rate.per_second);
+        let why = format!("a user may publish {} messages a second", self.settings.publish_rate);
         Err(ErrorCode::RateLimited.because(why))
     }
 }
@@ -113,7 +122,7 @@ impl App {
 /// `action` is also the claim in which a token lists its own grants.
 fn require_grant(
     action: &str,
-    templates: &[Template],
+    grants: &[Grant],
     claims: Option<&Claims>,
     address: &Address,
 ) -> Result<(), Refusal> {
@@ -122,7 +131,7 @@ fn require_grant(
             ErrorCode::Forbidden.because(format!("to {action} to `{address}` takes a token"))
         );
     };
-    if templates.iter().any(|template| template.allows(claims, &address.pattern))
+    if grants.iter().any(|grant| grant.allows(claims, &address.pattern))
         || claims.lists(action, address)
     {
         return Ok(());

@@ -1,34 +1,64 @@
 //! What every part of the edge shares.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use fanwire_config::Config;
+use fanwire_fleet::{Control, Environment, Roster};
 use fanwire_log::Log;
 use fanwire_model::wire::{ErrorCode, Refusal};
-use fanwire_store::{CacheSettings, Recall, RecallError, Store};
+use fanwire_store::{CacheSettings, Recall, RecallError};
+use parking_lot::RwLock;
 
 use crate::apps::Apps;
-use crate::token::Verifier;
+use crate::auth::{Accounts, Verifier};
 
 pub struct Context {
-    pub config: Arc<Config>,
+    /// The settings that take a restart to change.
+    pub edge: fanwire_config::Edge,
+    pub log: Log,
+    pub control: Control,
+    pub roster: Roster,
+    pub accounts: Arc<Accounts>,
+    recall: Option<Recall>,
+    /// Shards do not read this, but are sent each new one in step with the messages.
+    rules: RwLock<Arc<Rules>>,
+    /// What start-up is waiting for. `None` once it is over.
+    starting: RwLock<Option<String>>,
+    is_draining: AtomicBool,
+}
+
+/// The settings that reload.
+pub struct Rules {
     pub apps: Apps,
     pub tokens: Verifier,
-    pub log: Log,
-    recall: Option<Recall>,
 }
 
 impl Context {
-    pub fn new(config: Arc<Config>, log: Log, store: Option<Store>) -> anyhow::Result<Self> {
+    pub fn new(config: &Config, environment: &Environment) -> Self {
+        let Environment { log, store, control, .. } = environment.clone();
         let cache =
             CacheSettings { max_bytes: config.edge.cache_bytes, ttl: config.edge.cache_ttl };
-        Ok(Self {
-            apps: Apps::new(&config),
-            tokens: Verifier::new(&config.auth)?,
+        let tokens = Verifier::new(&config.auth, control.clone(), None);
+        Self {
+            edge: config.edge.clone(),
             recall: store.map(|store| Recall::new(log.clone(), store, cache)),
             log,
-            config,
-        })
+            control,
+            roster: Roster::default(),
+            accounts: Accounts::new(&config.edge),
+            rules: RwLock::new(Arc::new(Rules { apps: Apps::default(), tokens })),
+            starting: RwLock::new(Some("waiting for the log".into())),
+            is_draining: AtomicBool::new(false),
+        }
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        Arc::clone(&self.rules.read())
+    }
+
+    pub fn set_rules(&self, rules: Arc<Rules>) {
+        *self.rules.write() = rules;
     }
 
     pub fn recall(&self) -> Result<&Recall, Refusal> {
@@ -36,6 +66,35 @@ impl Context {
             let why = "snapshots and history need `mongodb` in the edge's config";
             ErrorCode::Unavailable.because(why).permanently()
         })
+    }
+
+    /// Until then not all bans are known, so no token can be trusted.
+    pub fn check_started(&self) -> Result<(), Refusal> {
+        self.starting.read().as_ref().map_or(Ok(()), |why| Err(ErrorCode::Unavailable.because(why)))
+    }
+
+    /// Whether the edge takes new clients.
+    pub fn check_ready(&self) -> Result<(), Refusal> {
+        if self.is_draining() {
+            return Err(ErrorCode::Unavailable.because("this edge is draining"));
+        }
+        self.check_started()
+    }
+
+    /// An edge that has started stays so, whatever an app added later has to wait for.
+    pub fn set_waiting_for(&self, what: Option<String>) {
+        let mut starting = self.starting.write();
+        if starting.is_some() {
+            *starting = what;
+        }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
+    }
+
+    pub fn set_draining(&self, is_draining: bool) {
+        self.is_draining.store(is_draining, Ordering::Relaxed);
     }
 }
 

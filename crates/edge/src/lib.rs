@@ -4,92 +4,86 @@
 //! some of the sockets and a [`fanout::Fanout`] of their subscriptions, and shares only queues.
 
 mod apps;
+mod auth;
+mod catalog;
+mod clock;
 mod context;
+mod drain;
 pub mod fanout;
 mod http;
-mod rate;
-mod reader;
+mod member;
 mod shard;
-mod token;
 mod websocket;
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context as _;
-use backon::{ConstantBuilder, Retryable};
-use fanwire_config::Config;
-use fanwire_log::Log;
-use fanwire_model::Cursor;
-use fanwire_store::Store;
-use futures_util::future::try_join_all;
+use fanwire_fleet::{Environment, link};
+use fanwire_proto::Role;
 use tokio::net::TcpListener;
+use tokio::sync::broadcast::Receiver;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::catalog::Catalog;
 use crate::context::Context;
-use crate::http::Front;
-use crate::shard::ShardHandle;
+use crate::member::Member;
+use crate::shard::Shards;
 
-/// Serves on `listener` until `stop`, then tells each client to reconnect elsewhere.
+/// Serves on `listener` until `stop`, and then drains.
 pub async fn run(
-    config: Arc<Config>,
-    log: Log,
-    store: Option<Store>,
+    environment: Environment,
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let context = Arc::new(Context::new(config, log, store)?);
-    let front = Arc::new(Front::new(Arc::clone(&context)));
-    // Dropping the set ends its tasks.
+    let context = Arc::new(Context::new(&environment.config.borrow(), &environment));
+    let Environment { config, node_id, .. } = environment;
+    // Everything goes on working through the drain, and ends with this.
+    let halt = CancellationToken::new();
+    let (shards, threads) = Shards::start(&context, &halt).context("cannot start a shard")?;
+    let mut threads = pin!(threads);
+
     let mut tasks = JoinSet::new();
-    tasks.spawn(http::serve(listener, Arc::clone(&front)));
-
-    let Some(heads) = stop.run_until_cancelled(find_heads(&context, &front)).await else {
-        return Ok(());
-    };
-    let heads = heads?;
-    let started = (0..context.config.edge.shards)
-        .map(|number| shard::start(number, &context, heads.clone(), &stop));
-    let (shards, threads): (Vec<_>, Vec<_>) =
-        started.collect::<Result<_, _>>().context("starting a shard")?;
-    let shards: Arc<[ShardHandle]> = shards.into();
-    for (app, head) in context.apps.iter().zip(heads) {
-        let follower = context.log.follow(&app.topic.name, head);
-        tasks.spawn(reader::read_live(app.id, follower, Arc::clone(&shards)));
-    }
-    tasks.spawn(forget_idle_publishers(context));
-    front.open(Arc::clone(&shards));
-
-    let mut threads = std::pin::pin!(try_join_all(threads));
-    tokio::select! {
-        biased;
-        () = stop.cancelled() => {}
-        ended = &mut threads => return ended.map(drop),
-        // An edge that had lost a reader would look healthy and deliver nothing.
-        ended = tasks.join_next() => anyhow::bail!("a task of the edge ended: {ended:?}"),
-    }
-    drop(tasks);
-    shards.iter().for_each(ShardHandle::wake);
-    threads.await.map(drop)
-}
-
-/// Waits for each app's topic, for as long as it takes, and returns where each one ends.
-async fn find_heads(context: &Context, front: &Front) -> anyhow::Result<Vec<Cursor>> {
-    let heads = context.apps.iter().map(|app| async {
-        let extent = (|| context.log.ensure(&app.topic))
-            .retry(ConstantBuilder::new().with_delay(Duration::from_secs(1)).without_max_times())
-            .notify(|error, _| front.waiting_for(&app.topic.name, error))
-            .await?;
-        anyhow::Ok(extent.end_cursor())
+    let (catalog, configs) = (Catalog::new(Arc::clone(&context), shards.clone()), config.clone());
+    tasks.spawn(async {
+        tracing::error!(error = %catalog.run(configs).await, "a live reader failed")
     });
-    try_join_all(heads).await
+    tasks.spawn(http::serve(listener, Arc::clone(&context), shards.clone()));
+    let enforcing = enforce(context.control.sanctions(), shards.clone());
+    tasks.spawn(async { match enforcing.await {} });
+    let member = Arc::new(Member::new(Arc::clone(&context), shards.clone()));
+    tasks.spawn(link(
+        config,
+        node_id,
+        Role::Edge,
+        member,
+        Some(context.roster.clone()),
+        halt.clone(),
+    ));
+
+    let drained = async {
+        stop.cancelled().await;
+        context.set_draining(true);
+        drain::close_all(shards.clone(), context.edge.drain).await;
+    };
+    let outcome = tokio::select! {
+        () = drained => Ok(()),
+        ended = &mut threads => return ended,
+        ended = tasks.join_next() => Err(anyhow::anyhow!("a task of the edge ended: {ended:?}")),
+    };
+    drop(tasks);
+    halt.cancel();
+    shards.wake();
+    threads.await.and(outcome)
 }
 
-async fn forget_idle_publishers(context: Arc<Context>) {
-    let mut sweeps = tokio::time::interval(Duration::from_secs(10));
+/// Has the shards look again at each user who may have been banned, or had tokens revoked.
+async fn enforce(mut sanctions: Receiver<Option<String>>, shards: Shards) -> Infallible {
     loop {
-        sweeps.tick().await;
-        context.apps.forget_idle_publishers();
+        // If some were missed, then at everyone.
+        let user = sanctions.recv().await.ok().flatten();
+        shards.ask(move |shard| shard.review_user(user.as_deref())).await;
     }
 }

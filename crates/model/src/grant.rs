@@ -16,9 +16,13 @@ use crate::{Address, Pattern, Segment};
 pub struct Claims(Map<String, Value>);
 
 impl Claims {
-    /// The `sub` claim.
-    pub fn user(&self) -> Option<String> {
-        self.0.get("sub").and_then(scalar_text)
+    /// A claim's value as a name, if it can be one.
+    pub fn text_of(value: &Value) -> Option<String> {
+        match value {
+            Value::String(text) if !text.is_empty() => Some(text.clone()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        }
     }
 
     /// Whether one of the addresses listed in `claim` (`subscribe` or `publish`) contains `wanted`.
@@ -30,7 +34,7 @@ impl Claims {
 
     /// A claim's value, or each of its values if it is a list.
     fn texts(&self, claim: &str) -> impl Iterator<Item = String> + '_ {
-        self.values(claim).iter().filter_map(scalar_text)
+        self.values(claim).iter().filter_map(Self::text_of)
     }
 
     /// A name that is not a claim itself is a dotted path, as in `realm_access.roles`.
@@ -45,14 +49,6 @@ impl Claims {
 
 fn one_or_many(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-}
-
-fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) if !text.is_empty() => Some(text.clone()),
-        Value::Number(number) => Some(number.to_string()),
-        _ => None,
-    }
 }
 
 /// An entry of an app's `subscribe` or `publish`: a template, or `{ to = template, when = … }`.

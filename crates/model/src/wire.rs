@@ -1,6 +1,7 @@
 //! The WebSocket protocol: what clients ask, and what the edge says besides messages.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -26,6 +27,8 @@ pub enum Request {
     Unsubscribe(Unsubscribe),
     Credit(Credit),
     Publish(Publish),
+    Refresh(Refresh),
+    Members(Members),
     Pong,
 }
 
@@ -50,6 +53,23 @@ pub struct Subscribe {
     pub filter: Option<Filter>,
     pub credit: Option<u64>,
     pub max_lag: Option<u64>,
+    pub presence: Option<bool>,
+    pub token: Option<String>,
+}
+
+/// Replaces the socket's token, or that of one subscription.
+#[derive(Debug, Deserialize)]
+pub struct Refresh {
+    pub token: String,
+    pub sub: Option<SubId>,
+}
+
+/// Asks for a page of the users who are present in a subscription's channel.
+#[derive(Debug, Deserialize)]
+pub struct Members {
+    pub sub: SubId,
+    pub after: Option<String>,
+    pub limit: Option<usize>,
 }
 
 /// What a subscriber that falls behind is given.
@@ -105,6 +125,17 @@ impl Publish {
 }
 
 impl Request {
+    /// The token that the request carries. An empty one is none.
+    pub fn token(&self) -> Option<&str> {
+        let token = match self {
+            Self::Hello(hello) => hello.token.as_deref(),
+            Self::Subscribe(subscribe) => subscribe.token.as_deref(),
+            Self::Refresh(refresh) => Some(refresh.token.as_str()),
+            _ => None,
+        };
+        token.filter(|token| !token.is_empty())
+    }
+
     /// Returns the `ref` apart from the request, so that even a refusal can echo it.
     pub fn parse(text: &str) -> (Ref, Result<Self, Refusal>) {
         #[derive(Deserialize)]
@@ -135,6 +166,8 @@ impl Request {
             Some("unsubscribe") => body(text).map(Self::Unsubscribe),
             Some("credit") => body(text).map(Self::Credit),
             Some("publish") => body(text).map(Self::Publish),
+            Some("refresh") => body(text).map(Self::Refresh),
+            Some("members") => body(text).map(Self::Members),
             Some("pong") => Ok(Self::Pong),
             Some(other) => refuse(format!("unknown op `{other}`")),
             None => refuse("a request needs an `op`".into()),
@@ -150,6 +183,12 @@ pub enum Reply<'a> {
         #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
         reference: Ref,
         heartbeat_ms: u64,
+        /// The server's clock, against which a client measures `ttl`.
+        time_ms: i64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        user: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        expires_in_ms: Option<i64>,
     },
     Subscribed {
         #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
@@ -158,9 +197,43 @@ pub enum Reply<'a> {
         /// Absent when a snapshot follows: a client cut off in its middle must ask for it again.
         #[serde(skip_serializing_if = "Option::is_none")]
         cursor: Option<&'a Cursor>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ttl_ms: Option<u64>,
+    },
+    /// The edge has ended a subscription.
+    Unsubscribed {
+        sub: SubId,
+        #[serde(flatten)]
+        refusal: Refusal,
+    },
+    Members {
+        #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+        reference: Ref,
+        sub: SubId,
+        count: usize,
+        users: &'a [Arc<str>],
+        #[serde(skip_serializing_if = "Option::is_none")]
+        after: Option<&'a str>,
+    },
+    Join {
+        sub: SubId,
+        user: &'a str,
+        count: usize,
+    },
+    Leave {
+        sub: SubId,
+        user: &'a str,
+        count: usize,
+    },
+    /// From an operator or a backend to all of a user's sockets.
+    Notice {
+        data: &'a RawValue,
     },
     /// The snapshot or backlog is over.
-    Live { sub: SubId, cursor: &'a Cursor },
+    Live {
+        sub: SubId,
+        cursor: &'a Cursor,
+    },
     /// Messages were missed. Delivery goes on from `cursor`.
     Gap {
         sub: SubId,
@@ -205,17 +278,17 @@ pub enum GapReason {
 }
 
 /// Why a request failed, as the client is told.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: ErrorCode,
     pub message: String,
     /// Whether the same request may succeed later.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retry: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
     BadRequest,
@@ -277,7 +350,14 @@ pub enum CloseCode {
     Silent = 4001,
     TokenExpired = 4002,
     HelloTimeout = 4003,
+    Shed = 4004,
+    TokenRevoked = 4005,
+    Bounced = 4006,
+    TooManyConnections = 4007,
+    KeysUnavailable = 4008,
     InvalidToken = 4500,
+    Disconnected = 4501,
+    Banned = 4502,
 }
 
 impl CloseCode {
@@ -292,7 +372,13 @@ impl CloseCode {
             Self::Silent => "no answer to pings",
             Self::TokenExpired => "the token has expired",
             Self::HelloTimeout => "no hello in time",
+            Self::Shed => "the edge is shedding load",
+            Self::TokenRevoked => "the token was revoked",
+            Self::Bounced | Self::Disconnected => "disconnected by an operator",
+            Self::TooManyConnections => "the user has too many connections",
+            Self::KeysUnavailable => "tokens cannot be checked just now",
             Self::InvalidToken => "invalid token",
+            Self::Banned => "the user is banned",
         }
     }
 }

@@ -68,6 +68,10 @@ impl Clients {
         self.clients.get_mut(id as usize)
     }
 
+    pub fn subscriptions(&self, id: ClientId) -> &[Subscription] {
+        self.clients.get(id as usize).map_or(&[], |client| &client.subscriptions)
+    }
+
     pub fn ids(&self) -> Vec<ClientId> {
         self.clients.iter().map(|(id, _)| id as ClientId).collect()
     }

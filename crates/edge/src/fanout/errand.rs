@@ -1,12 +1,14 @@
 //! The I/O that the state machine asks its owner for, and the answers.
 
 use fanwire_log::Extent;
-use fanwire_model::wire::{Refusal, Reply, SubId};
+use fanwire_model::wire::{GapReason, Refusal, Reply, SubId};
 use fanwire_model::{Epoch, Offset, Partition, Pattern};
 use fanwire_store::Rows;
 
 use super::batch::Batch;
+use super::catch_up::Taken;
 use super::{AppId, ClientId, Fanout};
+use crate::websocket::frame;
 
 /// Each errand must be answered with its [`Outcome`]. One that failed is asked for again at once,
 /// so the owner pauses before it says so.
@@ -22,6 +24,15 @@ pub enum Errand {
 pub enum Opening {
     Snapshot,
     Last(usize),
+    /// None: only the cursor, once an on-demand app has woken and marked whatever it skipped.
+    Awake,
+}
+
+/// A subscription that was waiting for its rows has had its answer.
+pub struct Settled {
+    pub client: ClientId,
+    pub sub: SubId,
+    pub is_open: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +62,7 @@ impl Fanout {
         })
     }
 
-    pub fn complete(&mut self, outcome: Outcome) {
+    pub fn complete(&mut self, outcome: Outcome) -> Option<Settled> {
         match outcome {
             Outcome::Fetch { app, partition, fetched } => {
                 self.backfill.complete(app, partition, fetched, |client| self.clients.wake(client));
@@ -61,22 +72,32 @@ impl Fanout {
                 topic.inquiry.conclude(extent);
                 std::mem::take(&mut topic.sleepers).for_each(|client| self.clients.wake(client));
             }
-            Outcome::Rows { ticket, rows } => self.open_with(ticket, rows),
+            Outcome::Rows { ticket, rows } => return self.open_with(ticket, rows),
         }
+        None
     }
 
-    fn open_with(&mut self, ticket: Ticket, rows: Result<Rows, Refusal>) {
+    fn open_with(&mut self, ticket: Ticket, rows: Result<Rows, Refusal>) -> Option<Settled> {
         let Ticket { client, sub, .. } = ticket;
-        let Some(state) = self.clients.for_writing(client) else { return };
-        let Ok(at) = state.position(sub) else { return };
-        let Some(behind) = &mut state.subscriptions[at].behind else { return };
-        let question = self.topics[self.feeds[sub].selection.app].inquiry.next_question();
-        if let Some((reference, refusal)) =
-            behind.take_rows(ticket, rows, question, &mut state.outbox)
-        {
-            let _held = self.unsubscribe(client, sub);
-            self.reply(client, &Reply::Error { reference, refusal });
-        }
         self.clients.wake(client);
+        let behind = self.clients.get(client)?.subscription(sub)?.behind.as_mut()?;
+        let topic = &self.topics[self.feeds[sub].selection.app];
+        let question = topic.inquiry.next_question();
+        let (reply, is_open) = match behind.take_rows(ticket, rows, question)? {
+            Taken::Opened(reference) => {
+                let (cursor, ttl_ms) = (behind.told_cursor(), topic.ttl_ms);
+                (frame::reply(&Reply::Subscribed { reference, sub, cursor, ttl_ms }), true)
+            }
+            Taken::Refused(reference, refusal) => {
+                let _held = self.unsubscribe(client, sub);
+                (frame::reply(&Reply::Error { reference, refusal }), false)
+            }
+            Taken::Restarted => {
+                self.reply(client, &Reply::Gap { sub, reason: GapReason::Snapshot, cursor: None });
+                return None;
+            }
+        };
+        self.send(client, reply);
+        Some(Settled { client, sub, is_open })
     }
 }

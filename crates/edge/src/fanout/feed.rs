@@ -78,6 +78,10 @@ impl Feeds {
         id
     }
 
+    pub fn holders(&self, id: SubId) -> u32 {
+        self[id].holders
+    }
+
     pub fn hold(&mut self, id: SubId) {
         self[id].holders += 1;
     }

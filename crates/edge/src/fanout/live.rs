@@ -52,6 +52,7 @@ impl Fanout {
     /// Takes the next batch of an app's topic. Clients get it at [`Self::distribute`].
     pub fn route(&mut self, app: AppId, batch: &Batch) {
         let partition = batch.partition;
+        self.traffic.messages_read += batch.items.len() as u64;
         for item in &batch.items {
             if item.is_skip() || self.stage.size_bytes >= self.limits.stage_bytes {
                 self.topics[app].head.next.set(partition, item.offset);
@@ -96,6 +97,7 @@ impl Fanout {
                 let Some(subscription) = client.subscription(id) else { return false };
                 if has_room && subscription.credit >= messages {
                     subscription.credit -= messages;
+                    self.traffic.deliveries += messages;
                     client.outbox.push_messages(frames.clone());
                     return true;
                 }

@@ -12,6 +12,7 @@
 mod backfill;
 mod batch;
 mod catch_up;
+mod census;
 mod client;
 mod errand;
 mod feed;
@@ -36,10 +37,12 @@ use fanwire_model::wire::Reply;
 
 use self::backfill::Backfill;
 pub use self::batch::Batch;
+pub use self::census::{ChannelLoad, Traffic};
 use self::client::Clients;
-pub use self::errand::{Errand, Fetched, Opening, Outcome, Ticket};
+pub use self::errand::{Errand, Fetched, Opening, Outcome, Settled, Ticket};
 use self::feed::Feeds;
 pub use self::feed::Selection;
+pub(crate) use self::id_set::IdSet;
 use self::live::Stage;
 pub use self::outbox::Outbox;
 pub use self::subscribe::{Pacing, Start};
@@ -90,6 +93,7 @@ pub struct Fanout {
     errands: VecDeque<Errand>,
     /// Counts requests for rows, so that a late answer is never taken for a newer request's.
     last_ticket: u64,
+    traffic: Traffic,
 }
 
 impl Fanout {
@@ -104,7 +108,23 @@ impl Fanout {
             backfill: Backfill::new(limits.backfill_bytes),
             errands: VecDeque::new(),
             last_ticket: 0,
+            traffic: Traffic::default(),
         }
+    }
+
+    /// Takes on one more app, whose id is the number of those before it.
+    pub fn add_app(&mut self, head: Cursor) {
+        self.topics.push(Topic::new(head));
+    }
+
+    pub fn set_ttl(&mut self, app: AppId, ttl_ms: Option<u64>) {
+        self.topics[app].ttl_ms = ttl_ms;
+    }
+
+    /// Frees what is kept for an app that is no longer read. Its id is not used again.
+    pub fn retire_app(&mut self, app: AppId) {
+        self.topics[app].tails.clear();
+        self.backfill.forget(app);
     }
 
     pub fn open(&mut self) -> ClientId {
@@ -121,6 +141,13 @@ impl Fanout {
         if let Some(state) = self.clients.for_writing(client) {
             state.outbox.push(frame);
         }
+    }
+
+    /// Like [`Self::send`], for frames that the client can do without. Returns whether it had room.
+    pub fn offer(&mut self, client: ClientId, frames: Bytes) -> bool {
+        let state = self.clients.for_writing(client);
+        let state = state.filter(|state| state.outbox.has_room(self.limits.outbox_bytes));
+        state.map(|state| state.outbox.push(frames)).is_some()
     }
 
     pub fn reply(&mut self, client: ClientId, reply: &Reply<'_>) {

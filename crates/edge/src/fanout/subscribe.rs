@@ -30,6 +30,7 @@ pub struct Pacing {
 
 impl Fanout {
     /// Answers with `subscribed` or `error`: at once, or when the opening rows have been read.
+    /// Returns the subscription unless it was refused.
     pub fn subscribe(
         &mut self,
         client: ClientId,
@@ -37,13 +38,14 @@ impl Fanout {
         selection: Selection,
         start: Start,
         pacing: Pacing,
-    ) {
+    ) -> Option<SubId> {
         self.distribute();
         let existing = self.feeds.find(&selection);
         if let Err(refusal) = self.admit(client, &selection, existing, &start) {
-            return self.reply(client, &Reply::Error { reference, refusal });
+            self.reply(client, &Reply::Error { reference, refusal });
+            return None;
         }
-        let Some(state) = self.clients.get(client) else { return };
+        let state = self.clients.get(client)?;
         let app = selection.app;
         let topic = &mut self.topics[app];
         let sub = existing.unwrap_or_else(|| {
@@ -52,6 +54,8 @@ impl Fanout {
             sub
         });
         self.feeds.hold(sub);
+        topic.subscriptions += 1;
+        let ttl_ms = topic.ttl_ms;
 
         let (behind, subscribed) = match start {
             Start::Now => {
@@ -67,7 +71,7 @@ impl Fanout {
                 let ticket = Ticket { client, sub, serial: self.last_ticket };
                 let pattern = self.feeds[sub].selection.pattern.clone();
                 self.errands.push_back(Errand::Rows { ticket, app, pattern, opening });
-                (Some(Behind::opening(topic.head.clone(), ticket, reference)), None)
+                (Some(Behind::opening(topic.head.clone(), ticket, opening, reference)), None)
             }
         };
         state.may_be_behind |= behind.is_some();
@@ -81,8 +85,12 @@ impl Fanout {
         state.subscriptions.insert(at, subscription);
         if let Some((reference, cursor)) = subscribed {
             // Its flush wakes the client, if it has catching up to do.
-            self.reply(client, &Reply::Subscribed { reference, sub, cursor: Some(&cursor) });
+            self.reply(
+                client,
+                &Reply::Subscribed { reference, sub, cursor: Some(&cursor), ttl_ms },
+            );
         }
+        Some(sub)
     }
 
     fn admit(
@@ -128,6 +136,20 @@ impl Fanout {
         Ok(())
     }
 
+    /// Ends a subscription unasked, and tells the client why.
+    pub fn expel(&mut self, client: ClientId, sub: SubId, refusal: Refusal) {
+        let Some(subscription) = self.clients.get(client).and_then(|state| state.subscription(sub))
+        else {
+            return;
+        };
+        let reply = match subscription.behind.as_mut().and_then(|behind| behind.take_unanswered()) {
+            Some(reference) => Reply::Error { reference, refusal },
+            None => Reply::Unsubscribed { sub, refusal },
+        };
+        let _held = self.unsubscribe(client, sub);
+        self.reply(client, &reply);
+    }
+
     pub fn unsubscribe_all(&mut self, client: ClientId) {
         self.distribute();
         let Some(state) = self.clients.get(client) else { return };
@@ -151,7 +173,9 @@ impl Fanout {
         if let Some(wait) = subscription.behind.and_then(|behind| behind.wait) {
             self.backfill.cancel(wait);
         }
-        self.feeds[subscription.id].members.remove(client);
+        let feed = &mut self.feeds[subscription.id];
+        feed.members.remove(client);
+        self.topics[feed.selection.app].subscriptions -= 1;
         if let Some(selection) = self.feeds.release(subscription.id) {
             self.topics[selection.app].index.remove(&selection.pattern, subscription.id);
         }

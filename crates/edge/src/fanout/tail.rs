@@ -52,6 +52,11 @@ impl Tail {
         self.segments.get(at).filter(|segment| segment.range.start <= offset)
     }
 
+    pub fn newest_first(&self) -> impl Iterator<Item = &Item> {
+        let items = self.segments.iter().flat_map(|segment| segment.items_from(0));
+        items.rev().map(AsRef::as_ref)
+    }
+
     /// Brings [`Self::successor`] up to date.
     pub fn list_channels(&mut self) {
         let unlisted = self.segments.partition_point(|segment| segment.range.end <= self.listed_to);

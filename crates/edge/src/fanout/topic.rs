@@ -17,6 +17,9 @@ pub struct Topic {
     /// Clients waiting for the head to move, or for the inquiry's answer.
     pub sleepers: IdSet,
     pub inquiry: Inquiry,
+    pub subscriptions: usize,
+    /// Only passed on to clients.
+    pub ttl_ms: Option<u64>,
 }
 
 impl Topic {
@@ -27,6 +30,8 @@ impl Topic {
             index: Index::default(),
             sleepers: IdSet::Empty,
             inquiry: Inquiry::default(),
+            subscriptions: 0,
+            ttl_ms: None,
         }
     }
 }

@@ -6,17 +6,32 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Connections that are still HTTP. Each may hold `MAX_HEAD_BYTES`.
 const MAX_CONNECTIONS: usize = 16_384;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head to arrive, on a new connection or a kept one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection's share of `MAX_CONNECTIONS`, which each of its requests can reach.
+#[derive(Clone)]
+pub struct Place(Arc<Mutex<Option<OwnedSemaphorePermit>>>);
+
+impl Place {
+    /// For a stream, which lasts, and is counted with the WebSockets instead.
+    pub fn vacate(&self) {
+        self.0.lock().take();
+    }
+}
 
 pub async fn accept(mut listener: TcpListener, router: Router) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -27,24 +42,33 @@ pub async fn accept(mut listener: TcpListener, router: Router) {
         tokio::spawn(async move {
             // Buffers are for connections that have something to say.
             if tokio::time::timeout(HEAD_TIMEOUT, socket.readable()).await.is_ok()
-                && let Err(error) = Box::pin(serve(socket, router)).await
+                && let Err(error) = Box::pin(serve(socket, router, place)).await
             {
                 tracing::debug!(%error, "an HTTP connection failed");
             }
-            drop(place);
         });
         // Handshakes under way finish before more begin, which keeps few in memory at once.
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve(socket: TcpStream, router: Router) -> anyhow::Result<()> {
+async fn serve(
+    socket: TcpStream,
+    router: Router,
+    place: OwnedSemaphorePermit,
+) -> anyhow::Result<()> {
     socket.set_nodelay(true)?;
+    let (router, place) =
+        (TowerToHyperService::new(router), Place(Arc::new(Mutex::new(Some(place)))));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(place.clone());
+        router.call(request)
+    });
     http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
+        .serve_connection(TokioIo::new(socket), service)
         .with_upgrades()
         .await?;
     Ok(())

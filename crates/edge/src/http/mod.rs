@@ -1,79 +1,93 @@
-//! The edge's HTTP side: health, history, and the handshake that hands a socket to a shard.
+//! The edge's HTTP side: health, history, and the handshakes that hand a socket to a shard.
 
 mod history;
 mod listener;
+mod origin;
+mod sse;
 mod upgrade;
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use fanwire_log::LogError;
 use fanwire_model::wire::{ErrorCode, Refusal};
-use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::context::Context;
-use crate::shard::ShardHandle;
+use crate::shard::{Arrival, Reservation, Shards};
 
-pub struct Front {
+struct Front {
     context: Arc<Context>,
-    /// Set once the edge is ready.
-    shards: OnceLock<Arc<[ShardHandle]>>,
-    why_not_ready: Mutex<String>,
-    /// One for each WebSocket that may still be opened.
+    shards: Shards,
+    /// One for each WebSocket or event stream that may still be opened.
     seats: Arc<Semaphore>,
-    next_shard: AtomicUsize,
 }
 
 impl Front {
-    pub fn new(context: Arc<Context>) -> Self {
-        let seats = context.config.edge.max_connections.min(Semaphore::MAX_PERMITS);
-        Self {
-            context,
-            shards: OnceLock::new(),
-            why_not_ready: Mutex::new("waiting for the log".into()),
-            seats: Arc::new(Semaphore::new(seats)),
-            next_shard: AtomicUsize::new(0),
-        }
-    }
-
-    pub fn waiting_for(&self, topic: &str, error: &LogError) {
-        tracing::warn!(topic, %error, "waiting for a topic");
-        *self.why_not_ready.lock() = format!("waiting for topic {topic}");
-    }
-
-    pub fn open(&self, shards: Arc<[ShardHandle]>) {
-        self.shards.get_or_init(|| shards);
-    }
-
-    fn shards(&self) -> Result<&[ShardHandle], Refusal> {
-        let shards = self.shards.get().map(Arc::as_ref);
-        shards.ok_or_else(|| ErrorCode::Unavailable.because(self.why_not_ready.lock()))
+    /// Waits until a shard can take a socket, so that handshakes go at the shards' pace.
+    async fn admit(&self) -> Result<(OwnedSemaphorePermit, Reservation<Arrival>), Refusal> {
+        let seat = Arc::clone(&self.seats).try_acquire_owned();
+        let seat = seat
+            .map_err(|_| ErrorCode::Unavailable.because("this edge is at its `max_connections`"))?;
+        let place = self.shards.reserve_arrival().await;
+        self.context.check_ready()?;
+        Ok((
+            seat,
+            place.ok_or_else(|| ErrorCode::Unavailable.because("this edge is shutting down"))?,
+        ))
     }
 }
 
-pub async fn serve(listener: TcpListener, front: Arc<Front>) {
-    let router = Router::new()
+pub async fn serve(listener: TcpListener, context: Arc<Context>, shards: Shards) {
+    let seats = Arc::new(Semaphore::new(context.edge.max_connections.min(Semaphore::MAX_PERMITS)));
+    let for_pages = Router::new()
         .route("/ws", get(upgrade::upgrade))
-        .route("/v1/history", get(history::history))
+        .route("/sse", get(sse::events))
+        .route("/v1/history", get(history::history));
+    let router = origin::guard(for_pages, context.edge.allowed_origins.clone())
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .fallback(async || {
-            Refused(ErrorCode::NotFound.because("the edge serves /ws and /v1/history"))
+            Refused(ErrorCode::NotFound.because("the edge serves /ws, /sse and /v1/history"))
         })
-        .with_state(front);
+        .with_state(Arc::new(Front { context, shards, seats }));
     listener::accept(listener, router).await;
 }
 
 async fn readiness(State(front): State<Arc<Front>>) -> Result<&'static str, Refused> {
-    front.shards()?;
+    front.context.check_ready()?;
     Ok("ready\n")
+}
+
+fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
+    let Some(header) = headers.get(AUTHORIZATION) else { return Ok(None) };
+    match header.to_str().ok().and_then(|header| header.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token.trim())),
+        _ => {
+            Err(ErrorCode::Unauthorized
+                .because("send the token as `Authorization: Bearer <token>`"))
+        }
+    }
+}
+
+/// A parameter that is given empty, as a form or a URL template leaves it, counts as absent.
+fn given(parameter: Option<String>) -> Option<String> {
+    parameter.filter(|text| !text.is_empty())
+}
+
+/// HTTP tells "no token" from "not with this token".
+fn lacking_token(refusal: Refusal, is_anonymous: bool) -> Refusal {
+    match refusal.code {
+        ErrorCode::Forbidden if is_anonymous => {
+            Refusal { code: ErrorCode::Unauthorized, ..refusal }
+        }
+        _ => refusal,
+    }
 }
 
 struct Refused(Refusal);

@@ -1,7 +1,6 @@
 //! `GET /ws`.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use anyhow::anyhow;
 use axum::body::Body;
@@ -23,16 +22,7 @@ pub async fn upgrade(
 ) -> Result<Response, Refused> {
     let response = create_response_with_body(&request, Body::empty)
         .map_err(|error| ErrorCode::BadRequest.because(error))?;
-    let shards = front.shards()?;
-    let seat = Arc::clone(&front.seats)
-        .try_acquire_owned()
-        .map_err(|_| ErrorCode::Unavailable.because("this edge is at its `max_connections`"))?;
-
-    // The answer waits until the shard can take the socket, so handshakes go at the shards' pace.
-    let shard = &shards[front.next_shard.fetch_add(1, Ordering::Relaxed) % shards.len()];
-    let place = shard.arrivals.reserve().await;
-    let place =
-        place.ok_or_else(|| ErrorCode::Unavailable.because("this edge is shutting down"))?;
+    let (seat, place) = front.admit().await?;
     let upgraded = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         match take_socket(upgraded, seat).await {
@@ -45,7 +35,7 @@ pub async fn upgrade(
 
 async fn take_socket(upgraded: OnUpgrade, seat: OwnedSemaphorePermit) -> anyhow::Result<Arrival> {
     let parts = upgraded.await?.downcast::<TokioIo<TcpStream>>().map_err(|_| anyhow!("not TCP"))?;
-    let socket = parts.io.into_inner().into_std()?;
+    let socket = parts.io.into_inner().into_std()?.into();
     // Copied, so that hyper's buffer is freed now and not when the shard gets to it.
     Ok(Arrival { socket, early_bytes: parts.read_buf.to_vec(), seat })
 }

@@ -2,17 +2,20 @@
 
 use std::io::{ErrorKind, Read};
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use fanwire_model::wire::CloseCode;
 use mio::event::Event;
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Token};
+use socket2::Socket;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::session::Session;
 use super::{Arrival, Shard, tcp};
+use crate::auth::{Account, Identity};
 use crate::fanout::ClientId;
-use crate::token::Identity;
 use crate::websocket::{Inbox, Incoming, frame};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,15 +31,18 @@ const MAX_QUEUED_BYTES: usize = 512 << 10;
 const MAX_UNCONFIRMED_BYTES: usize = 4 << 20;
 
 pub struct Connection {
-    pub socket: TcpStream,
+    pub socket: Socket,
     /// Tells this connection from an earlier one with the same id.
     pub serial: u64,
     pub stage: Stage,
+    pub opened: Instant,
     pub deadline: Instant,
+    pub next_beat: Instant,
     /// Heartbeats since the last sign of life.
     pub silent_beats: u8,
     pub unconfirmed_bytes: usize,
-    /// Reading waits for one of the two bounds above.
+    pub awaits_keys: bool,
+    /// Reading waits, for keys or for one of the two bounds above.
     pub is_held: bool,
     is_listed_readable: bool,
     /// The peer's end of stream is waiting, and will raise no further event.
@@ -47,7 +53,7 @@ pub struct Connection {
 
 pub enum Stage {
     AwaitingHello,
-    Open(Option<Box<Identity>>),
+    Open(Option<Box<Session>>),
     /// Our close frame is queued. Input is read and dropped, since closing a socket with input
     /// unread resets it, and the peer would never see why.
     Closing,
@@ -56,9 +62,20 @@ pub enum Stage {
 impl Connection {
     pub fn identity(&self) -> Option<&Identity> {
         match &self.stage {
-            Stage::Open(identity) => identity.as_deref(),
-            Stage::AwaitingHello | Stage::Closing => None,
+            Stage::Open(Some(session)) => Some(&session.identity),
+            _ => None,
         }
+    }
+
+    pub fn session(&mut self) -> Option<&mut Session> {
+        match &mut self.stage {
+            Stage::Open(session) => session.as_deref_mut(),
+            _ => None,
+        }
+    }
+
+    pub fn account(&mut self) -> Option<&mut Account> {
+        self.session()?.account.as_mut()
     }
 }
 
@@ -67,6 +84,10 @@ impl Connection {
 pub struct Connections {
     slots: Vec<Option<Connection>>,
     last_serial: u64,
+    /// Those that are not closing.
+    pub open: usize,
+    /// Where the search for one to close goes on, so that a drain is one pass over the slots.
+    sweep: usize,
 }
 
 impl Connections {
@@ -76,6 +97,15 @@ impl Connections {
 
     pub fn ids(&self) -> Vec<ClientId> {
         (0..).zip(&self.slots).filter_map(|(id, slot)| slot.as_ref().map(|_| id)).collect()
+    }
+
+    pub fn next_open(&mut self) -> Option<ClientId> {
+        let count = if self.open == 0 { 0 } else { self.slots.len() };
+        let is_open = |at: &usize| {
+            self.slots[*at].as_ref().is_some_and(|it| !matches!(it.stage, Stage::Closing))
+        };
+        self.sweep = (self.sweep..self.sweep + count).map(|at| at % count).find(is_open)?;
+        Some(self.sweep as ClientId)
     }
 
     fn slot(&mut self, id: ClientId) -> &mut Option<Connection> {
@@ -90,23 +120,27 @@ impl Connections {
 impl Shard {
     pub(super) fn adopt(&mut self, Arrival { socket, early_bytes, seat }: Arrival) {
         let id = self.fanout.open();
-        let mut socket = TcpStream::from_std(socket);
         let interest = Interest::READABLE | Interest::WRITABLE;
-        let registered = self.poll.registry().register(&mut socket, Token(id as usize), interest);
-        if let Err(error) = registered.and_then(|()| tcp::limit_unsent(&socket)) {
+        let (fd, token) = (socket.as_raw_fd(), Token(id as usize));
+        if let Err(error) = self.poll.registry().register(&mut SourceFd(&fd), token, interest) {
             tracing::warn!(%error, "a socket could not be taken on");
             return self.fanout.close(id);
         }
+        tcp::limit_unsent(&socket);
         let mut inbox = Inbox::default();
         inbox.extend(&early_bytes);
         self.connections.last_serial += 1;
+        self.connections.open += 1;
         *self.connections.slot(id) = Some(Connection {
             socket,
             serial: self.connections.last_serial,
             stage: Stage::AwaitingHello,
+            opened: self.now,
             deadline: self.now,
+            next_beat: self.now,
             silent_beats: 0,
             unconfirmed_bytes: 0,
+            awaits_keys: false,
             is_held: false,
             is_listed_readable: false,
             has_hung_up: false,
@@ -167,7 +201,8 @@ impl Shard {
     fn answer_inbox(&mut self, id: ClientId) -> bool {
         while let Some(connection) = self.connections.get(id) {
             let queued_bytes = self.fanout.outbox(id).map_or(0, |outbox| outbox.queued_bytes());
-            connection.is_held = queued_bytes >= MAX_QUEUED_BYTES
+            connection.is_held = connection.awaits_keys
+                || queued_bytes >= MAX_QUEUED_BYTES
                 || connection.unconfirmed_bytes >= MAX_UNCONFIRMED_BYTES;
             if connection.is_held {
                 return false;
@@ -199,15 +234,17 @@ impl Shard {
         if connection.is_held {
             self.list_readable(id);
         }
+        self.refresh_stale_presence(id);
     }
 
     /// Says why, behind all that the client has been given, and then hangs up.
     pub(super) fn close(&mut self, id: ClientId, code: CloseCode) {
         let Some(connection) = self.connections.get(id) else { return };
         if !matches!(connection.stage, Stage::Closing) {
-            connection.stage = Stage::Closing;
+            let stage = std::mem::replace(&mut connection.stage, Stage::Closing);
             connection.inbox = Inbox::default();
-            self.fanout.unsubscribe_all(id);
+            self.connections.open -= 1;
+            self.end_session(id, stage);
             self.fanout.send(id, frame::close(code));
             self.set_deadline(id, Instant::now() + CLOSE_TIMEOUT);
         }
@@ -216,6 +253,10 @@ impl Shard {
     pub(super) fn remove(&mut self, id: ClientId) {
         if let Some(connection) = self.connections.slot(id).take() {
             self.timers.remove(&(connection.deadline, id));
+            if !matches!(connection.stage, Stage::Closing) {
+                self.connections.open -= 1;
+                self.end_session(id, connection.stage);
+            }
             self.fanout.close(id);
         }
     }

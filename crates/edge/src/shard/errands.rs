@@ -9,36 +9,55 @@ use fanwire_model::wire::{ErrorCode, Refusal};
 use fanwire_store::Rows;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
-use super::Answer;
 use super::mailbox::Mailbox;
+use super::{Order, Shard};
+use crate::apps::{App, Apps};
 use crate::context::{Context, recall_refusal};
-use crate::fanout::{AppId, Batch, Errand, Fetched, Opening, Outcome};
+use crate::fanout::{Batch, Errand, Fetched, Opening, Outcome};
 
 const PAGE_BYTES: usize = 512 << 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// After this a subscription opens anyway. If the formatter then has to skip, it hears of a gap.
+const WAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Requests for rows that one shard may have waiting. The fanout bounds the other errands.
 const MAX_OPENINGS: usize = 32_768;
 
 pub struct Errands {
     context: Arc<Context>,
     runtime: Handle,
-    answers: Mailbox<Answer>,
+    orders: Mailbox<Order>,
     openings: Arc<Semaphore>,
 }
 
 impl Errands {
-    pub(super) fn new(context: Arc<Context>, answers: Mailbox<Answer>) -> Self {
+    pub(super) fn new(context: Arc<Context>, orders: Mailbox<Order>) -> Self {
         Self {
             context,
             runtime: Handle::current(),
-            answers,
+            orders,
             openings: Arc::new(Semaphore::new(MAX_OPENINGS)),
         }
     }
 
+    /// Awaits `work` off the shard's thread, and then gives its result to `finish` on it.
+    pub fn then<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        finish: impl FnOnce(&mut Shard, T) + Send + 'static,
+    ) {
+        let orders = self.orders.clone();
+        self.runtime.spawn(async move {
+            let result = work.await;
+            orders.send(Box::new(|shard| finish(shard, result))).await;
+        });
+    }
+
     /// Returns the outcome only if it is known at once.
-    pub fn start(&self, errand: Errand) -> Option<Outcome> {
+    pub fn start(&self, errand: Errand, apps: &Apps) -> Option<Outcome> {
+        let (Errand::Fetch { app, .. } | Errand::Extent { app } | Errand::Rows { app, .. }) =
+            errand;
         let mut place = None;
         if let Errand::Rows { ticket, .. } = errand {
             place = Arc::clone(&self.openings).try_acquire_owned().ok();
@@ -47,60 +66,80 @@ impl Errands {
                 return Some(Outcome::Rows { ticket, rows: Err(refusal) });
             }
         }
-        let (context, answers) = (Arc::clone(&self.context), self.answers.clone());
-        self.runtime.spawn(async move {
-            answers.send(Answer::Errand(run(&context, errand).await)).await;
-            drop(place);
-        });
+        let (context, app) = (Arc::clone(&self.context), apps.get(app).cloned());
+        self.then(
+            async move { (run(&context, app, errand).await, place) },
+            |shard, (outcome, _place)| {
+                shard.complete(outcome);
+            },
+        );
         None
     }
 }
 
-async fn run(context: &Context, errand: Errand) -> Outcome {
-    let topic = |app: AppId| context.apps[app].topic.name.as_str();
+/// `served` is an error for a removed app whose subscriptions have yet to be ended.
+async fn run(context: &Context, served: Result<Arc<App>, Refusal>, errand: Errand) -> Outcome {
+    let topic = served
+        .as_ref()
+        .map(|app| app.stream.topic.as_str())
+        .map_err(|gone| LogError::Unavailable(gone.to_string()));
     match errand {
         Errand::Fetch { app, epoch, partition, from } => {
-            let fetched =
-                match context.log.fetch(topic(app), &epoch, partition, from, PAGE_BYTES).await {
-                    Ok(page) if !page.range.is_empty() => Fetched::Batch(Batch::encode(page)),
-                    Err(LogError::Expired { start }) if start > from => Fetched::Expired { start },
-                    nothing => {
-                        pause(topic(app), nothing.err()).await;
-                        Fetched::Failed
-                    }
-                };
+            let fetched = match async {
+                context.log.fetch(topic?, &epoch, partition, from, PAGE_BYTES).await
+            }
+            .await
+            {
+                Ok(page) if !page.range.is_empty() => Fetched::Batch(Batch::encode(page)),
+                Err(LogError::Expired { start }) if start > from => Fetched::Expired { start },
+                nothing => {
+                    pause(nothing.err()).await;
+                    Fetched::Failed
+                }
+            };
             Outcome::Fetch { app, partition, fetched }
         }
         Errand::Extent { app } => {
-            let extent = context.log.extent(topic(app)).await;
+            let extent = async { context.log.extent(topic?).await }.await;
             if let Err(error) = &extent {
-                pause(topic(app), Some(error.clone())).await;
+                pause(Some(error.clone())).await;
             }
             Outcome::Extent { app, extent: extent.ok() }
         }
-        Errand::Rows { ticket, app, pattern, opening } => {
-            Outcome::Rows { ticket, rows: rows(context, app, &pattern, opening).await }
-        }
+        Errand::Rows { ticket, pattern, opening, .. } => Outcome::Rows {
+            ticket,
+            rows: async { rows(context, &*served?, &pattern, opening).await }.await,
+        },
     }
 }
 
 async fn rows(
     context: &Context,
-    app: AppId,
+    app: &App,
     pattern: &Pattern,
     opening: Opening,
 ) -> Result<Rows, Refusal> {
-    let (recall, stream) = (context.recall()?, &context.apps[app].stream);
-    let rows = match opening {
-        Opening::Snapshot => recall.snapshot(stream, pattern).await,
-        Opening::Last(count) => recall.last(stream, pattern, count).await,
-    };
-    rows.map_err(recall_refusal)
+    let recall = || app.allow_recall().and_then(|()| context.recall());
+    match opening {
+        Opening::Snapshot => recall()?.snapshot(&app.stream, pattern).await.map_err(recall_refusal),
+        Opening::Last(count) => {
+            recall()?.last(&app.stream, pattern, count).await.map_err(recall_refusal)
+        }
+        Opening::Awake => {
+            let _awake_or_late =
+                timeout(WAKE_TIMEOUT, context.control.awake(&app.stream.name)).await;
+            let extent = context.log.extent(&app.stream.topic).await;
+            let extent = extent
+                .map_err(|_| ErrorCode::Unavailable.because("the log cannot be read just now"))?;
+            Ok(Rows { messages: Arc::default(), cursor: extent.end_cursor() })
+        }
+    }
 }
 
-async fn pause(topic: &str, error: Option<LogError>) {
+async fn pause(error: Option<LogError>) {
     if let Some(error) = error {
-        tracing::warn!(topic, %error, "catch-up is waiting for the log");
+        // The live reader warns of the same outage.
+        tracing::debug!(%error, "catch-up is waiting for the log");
     }
-    tokio::time::sleep(RETRY_PAUSE).await;
+    sleep(RETRY_PAUSE).await;
 }

@@ -1,82 +1,92 @@
 //! A shard: one thread that owns its sockets and their subscriptions, takes work from queues, and
 //! sleeps when there is none.
 
+mod admin;
 mod connection;
 mod errands;
+mod handle;
 mod mailbox;
-mod publishing;
+mod presence;
+mod publish;
+mod relay;
 mod requests;
+mod review;
+mod session;
+mod subscriptions;
 mod tcp;
 mod timers;
 mod turn;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context as _;
+use fanwire_fleet::Demand;
 use fanwire_model::Cursor;
-use fanwire_model::wire::GapReason;
+use fanwire_model::wire::{GapReason, SubId};
+use hashbrown::HashMap;
 use mio::{Poll, Token, Waker};
+use socket2::Socket;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::Receiver;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio_util::sync::CancellationToken;
 
 use self::connection::Connections;
 use self::errands::Errands;
+use self::handle::ShardHandle;
+pub use self::handle::Shards;
 use self::mailbox::Mailbox;
-use self::publishing::{Confirmation, Publishing};
-use crate::context::Context;
-use crate::fanout::{AppId, Batch, ClientId, Fanout, Limits, Outcome};
+pub use self::mailbox::Reservation;
+use self::presence::Presence;
+use self::relay::Relay;
+use crate::auth::Identity;
+use crate::context::{Context, Rules};
+use crate::fanout::{AppId, Batch, ClientId, Fanout, IdSet, Limits};
 
 /// Every other token is a client's id.
 const WAKER: Token = Token(usize::MAX);
 const READ_BYTES: usize = 64 << 10;
 const QUEUED_BATCHES: usize = 256;
 const QUEUED_ARRIVALS: usize = 1024;
-const QUEUED_ANSWERS: usize = 1024;
+const QUEUED_ORDERS: usize = 1024;
 
-/// What the live readers send.
+/// What a shard must take in the order sent.
 #[derive(Clone)]
 pub enum Live {
+    AddApp(Cursor),
+    Rules(Arc<Rules>),
     Batch(AppId, Arc<Batch>),
     Reposition(AppId, GapReason, Cursor),
 }
 
 /// A socket whose handshake is done.
 pub struct Arrival {
-    pub socket: std::net::TcpStream,
+    pub socket: Socket,
     /// What the client sent without waiting for the handshake's answer.
     pub early_bytes: Vec<u8>,
     /// Counts towards `max_connections` until it is dropped.
     pub seat: OwnedSemaphorePermit,
 }
 
-/// What comes back from work that a shard gave to tokio.
-enum Answer {
-    Errand(Outcome),
-    Published(Vec<Confirmation>),
-}
+/// Work to run on the shard's thread: an operator's command, or the end of something that waited.
+type Order = Box<dyn FnOnce(&mut Shard) + Send>;
 
-pub struct ShardHandle {
-    pub live: Mailbox<Live>,
-    pub arrivals: Mailbox<Arrival>,
-}
-
-impl ShardHandle {
-    pub fn wake(&self) {
-        self.live.wake();
-    }
-}
-
-struct Shard {
+pub struct Shard {
     context: Arc<Context>,
+    rules: Arc<Rules>,
     poll: Poll,
     fanout: Fanout,
     connections: Connections,
+    users: HashMap<Arc<str>, IdSet>,
+    /// The tokens that came with a `subscribe`.
+    subscription_tokens: BTreeMap<(ClientId, SubId), Identity>,
+    presence: Presence,
+    /// Held for each on-demand app that has subscriptions here.
+    demands: HashMap<AppId, Demand>,
     /// Connections that may have more to read.
     readable: VecDeque<ClientId>,
+    /// Connections whose rights may have shrunk.
+    to_review: BTreeSet<ClientId>,
     /// Each connection's one deadline.
     timers: BTreeSet<(Instant, ClientId)>,
     /// When this turn began.
@@ -84,46 +94,46 @@ struct Shard {
     read_buffer: Box<[u8]>,
     live: Receiver<Live>,
     arrivals: Receiver<Arrival>,
-    answers: Receiver<Answer>,
+    orders: Receiver<Order>,
     errands: Errands,
-    publishing: Publishing,
+    relay: Relay,
 }
 
-/// Starts a shard's thread. The future resolves when the thread ends, which it does on being woken
-/// after `stop`.
-pub fn start(
-    number: usize,
-    context: &Arc<Context>,
-    heads: Vec<Cursor>,
-    stop: &CancellationToken,
-) -> io::Result<(ShardHandle, impl Future<Output = anyhow::Result<()>> + use<>)> {
-    let poll = Poll::new()?;
-    let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
-    let (live_mailbox, live) = Mailbox::new(QUEUED_BATCHES, &waker);
-    let (arrivals_mailbox, arrivals) = Mailbox::new(QUEUED_ARRIVALS, &waker);
-    let (answers_mailbox, answers) = Mailbox::new(QUEUED_ANSWERS, &waker);
-    let limits = Limits::new(context.config.edge.tail_bytes as usize, context.recall().is_ok());
-    let shard = Shard {
-        context: Arc::clone(context),
-        poll,
-        fanout: Fanout::new(heads, limits),
-        connections: Connections::default(),
-        readable: VecDeque::new(),
-        timers: BTreeSet::new(),
-        now: Instant::now(),
-        read_buffer: vec![0; READ_BYTES].into(),
-        live,
-        arrivals,
-        answers,
-        errands: Errands::new(Arc::clone(context), answers_mailbox.clone()),
-        publishing: Publishing::start(Arc::clone(context), answers_mailbox),
-    };
+impl Shard {
+    fn new(context: &Arc<Context>) -> io::Result<(Self, ShardHandle)> {
+        let poll = Poll::new()?;
+        let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
+        let (live_mailbox, live) = Mailbox::new(QUEUED_BATCHES, &waker);
+        let (arrivals_mailbox, arrivals) = Mailbox::new(QUEUED_ARRIVALS, &waker);
+        let (mailbox, orders) = Mailbox::new(QUEUED_ORDERS, &waker);
+        let limits = Limits::new(context.edge.tail_bytes as usize, context.recall().is_ok());
+        let for_roster = mailbox.clone();
+        let shard = Self {
+            context: Arc::clone(context),
+            rules: context.rules(),
+            poll,
+            fanout: Fanout::new(Vec::new(), limits),
+            connections: Connections::default(),
+            users: HashMap::new(),
+            subscription_tokens: BTreeMap::new(),
+            presence: Presence::new(context.roster.observer(move || for_roster.wake())),
+            demands: HashMap::new(),
+            readable: VecDeque::new(),
+            to_review: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            now: Instant::now(),
+            read_buffer: vec![0; READ_BYTES].into(),
+            live,
+            arrivals,
+            orders,
+            errands: Errands::new(Arc::clone(context), mailbox.clone()),
+            relay: Relay::start(context.log.publisher(), mailbox.clone()),
+        };
+        Ok((shard, ShardHandle { live: live_mailbox, arrivals: arrivals_mailbox, orders: mailbox }))
+    }
+}
 
-    let (report, ended) = oneshot::channel();
-    let stop = stop.clone();
-    std::thread::Builder::new()
-        .name(format!("shard-{number}"))
-        .spawn(move || report.send(shard.run(&stop)))?;
-    let ended = async { ended.await.context("a shard panicked")?.context("a shard failed") };
-    Ok((ShardHandle { live: live_mailbox, arrivals: arrivals_mailbox }, ended))
+/// The keys of one client's subscriptions, in a map that holds all clients'.
+fn subscriptions_of(client: ClientId) -> std::ops::RangeInclusive<(ClientId, SubId)> {
+    (client, 0)..=(client, SubId::MAX)
 }

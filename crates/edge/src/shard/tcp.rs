@@ -13,12 +13,10 @@ pub enum Peer {
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::io;
     use std::os::fd::AsRawFd;
     use std::time::Duration;
 
-    use mio::net::TcpStream;
-    use socket2::SockRef;
+    use socket2::Socket;
 
     use super::Peer;
 
@@ -27,12 +25,12 @@ mod system {
     /// Retransmissions or window probes in a row. A live peer may ignore one or two.
     const MAX_UNANSWERED: u8 = 3;
 
-    pub fn limit_unsent(socket: &TcpStream) -> io::Result<()> {
-        SockRef::from(socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)
+    pub fn limit_unsent(socket: &Socket) {
+        let _not_tcp = socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     }
 
     /// `TCP_USER_TIMEOUT` cannot do this: it also ends a peer that is merely full.
-    pub fn peer_state(socket: &TcpStream, patience: Duration) -> Peer {
+    pub fn peer_state(socket: &Socket, patience: Duration) -> Peer {
         let Some(info) = tcp_info(socket) else { return Peer::Responsive };
         let unheard = Duration::from_millis(info.tcpi_last_ack_recv.into());
         if info.tcpi_retransmits.max(info.tcpi_probes) >= MAX_UNANSWERED && unheard > patience {
@@ -45,7 +43,7 @@ mod system {
     }
 
     #[expect(unsafe_code, reason = "neither socket2 nor rustix exposes TCP_INFO")]
-    fn tcp_info(socket: &TcpStream) -> Option<libc::tcp_info> {
+    fn tcp_info(socket: &Socket) -> Option<libc::tcp_info> {
         let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: `tcp_info` is all integers, so zeroes are valid, and the kernel writes at most
         // `length` bytes of it. The descriptor is open while `socket` is borrowed.
@@ -60,15 +58,13 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use mio::net::TcpStream;
+    use socket2::Socket;
 
     use super::Peer;
 
-    pub fn limit_unsent(_: &TcpStream) -> std::io::Result<()> {
-        Ok(())
-    }
+    pub fn limit_unsent(_: &Socket) {}
 
-    pub fn peer_state(_: &TcpStream, _: std::time::Duration) -> Peer {
+    pub fn peer_state(_: &Socket, _: std::time::Duration) -> Peer {
         Peer::Responsive
     }
 }

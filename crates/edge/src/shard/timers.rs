@@ -1,11 +1,12 @@
 //! Deadlines and heartbeats: telling a dead peer from a slow one.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use fanwire_model::wire::CloseCode;
 
 use super::connection::Stage;
-use super::{Shard, tcp};
+use super::{Shard, subscriptions_of, tcp};
+use crate::clock::unix_ms;
 use crate::fanout::ClientId;
 use crate::websocket::frame;
 
@@ -23,14 +24,25 @@ impl Shard {
         }
     }
 
-    /// Sets the deadline to the next heartbeat, or to the token's expiry if that comes first.
-    pub(super) fn schedule_beat(&mut self, id: ClientId) {
-        let Some(connection) = self.connections.get(id) else { return };
-        let heartbeat = self.context.config.edge.heartbeat;
-        let lifetime = connection.identity().map_or(heartbeat, |identity| {
-            identity.expires.duration_since(SystemTime::now()).unwrap_or_default()
-        });
-        self.set_deadline(id, Instant::now() + heartbeat.min(lifetime));
+    /// Sets the deadline to the next heartbeat, or to a token's expiry if that comes first.
+    pub(super) fn schedule(&mut self, id: ClientId) {
+        let expires_ms = self.first_expiry_ms(id);
+        let Some(connection) =
+            self.connections.get(id).filter(|it| matches!(it.stage, Stage::Open(_)))
+        else {
+            return;
+        };
+        let lifetime =
+            Duration::from_millis(expires_ms.saturating_sub(unix_ms()).max(0).unsigned_abs());
+        let now = Instant::now();
+        let deadline = now + connection.next_beat.saturating_duration_since(now).min(lifetime);
+        self.set_deadline(id, deadline);
+    }
+
+    fn first_expiry_ms(&mut self, id: ClientId) -> i64 {
+        let own = self.connections.get(id).and_then(|connection| connection.identity());
+        let tokens = self.subscription_tokens.range(subscriptions_of(id)).map(|(_, token)| token);
+        tokens.chain(own).map(|token| token.expires_ms).min().unwrap_or(i64::MAX)
     }
 
     pub(super) fn fire_timers(&mut self) {
@@ -42,10 +54,13 @@ impl Shard {
             self.timers.pop_first();
             match self.connections.get(id).map(|connection| &connection.stage) {
                 Some(Stage::AwaitingHello) => self.close(id, CloseCode::HelloTimeout),
-                Some(Stage::Open(Some(identity))) if identity.expires <= SystemTime::now() => {
-                    self.close(id, CloseCode::TokenExpired);
+                Some(Stage::Open(_)) => {
+                    if self.first_expiry_ms(id) <= unix_ms() {
+                        self.review(id);
+                    }
+                    self.beat(id);
+                    self.schedule(id);
                 }
-                Some(Stage::Open(_)) => self.beat(id),
                 Some(Stage::Closing) | None => self.remove(id),
             }
         }
@@ -58,10 +73,14 @@ impl Shard {
         else {
             return;
         };
+        if self.now < connection.next_beat || matches!(connection.stage, Stage::Closing) {
+            return;
+        }
+        connection.next_beat = self.now + self.context.edge.heartbeat;
         let is_blocked = outbox.is_blocked();
         let has_backlog = outbox.take_carried_messages() || is_blocked || connection.is_held;
         if connection.silent_beats > 0 {
-            match tcp::peer_state(&connection.socket, self.context.config.edge.heartbeat) {
+            match tcp::peer_state(&connection.socket, self.context.edge.heartbeat) {
                 tcp::Peer::Unreachable => return self.remove(id),
                 tcp::Peer::Responsive if !has_backlog => {}
                 tcp::Peer::Responsive | tcp::Peer::Full => connection.silent_beats = 1,
@@ -78,6 +97,5 @@ impl Shard {
             }
             self.fanout.ping(id);
         }
-        self.schedule_beat(id);
     }
 }

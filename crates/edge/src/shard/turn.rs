@@ -10,7 +10,7 @@ use fanwire_model::wire::CloseCode;
 use mio::Events;
 use tokio_util::sync::CancellationToken;
 
-use super::{Answer, Live, QUEUED_ANSWERS, QUEUED_ARRIVALS, QUEUED_BATCHES, Shard, WAKER};
+use super::{Live, QUEUED_ARRIVALS, QUEUED_BATCHES, QUEUED_ORDERS, Shard, WAKER};
 use crate::fanout::ClientId;
 
 /// The most that a round of live delivery takes from the log. Writes of this size already cost
@@ -21,17 +21,15 @@ const MIN_CATCH_UP_TIME: Duration = Duration::from_micros(500);
 const TIMER_SLACK: Duration = Duration::from_millis(10);
 
 impl Shard {
-    pub(super) fn run(mut self, stop: &CancellationToken) -> io::Result<()> {
+    pub(super) fn run(mut self, halt: &CancellationToken) -> io::Result<()> {
         let mut events = Events::with_capacity(1024);
-        while !stop.is_cancelled() {
+        while !halt.is_cancelled() {
             self.turn(&mut events)?;
         }
         self.arrivals.close();
         // Clients have been promised nothing that they cannot resume, so this only says goodbye.
         self.adopt_arrivals();
-        for id in self.connections.ids() {
-            self.close(id, CloseCode::ShuttingDown);
-        }
+        self.close_some(usize::MAX, CloseCode::ShuttingDown);
         self.flush_all();
         while !self.timers.is_empty() {
             self.turn(&mut events)?;
@@ -52,17 +50,20 @@ impl Shard {
         let live_time = self.now.elapsed();
 
         self.adopt_arrivals();
-        self.take_answers();
+        self.take_orders();
         self.read_all();
-        self.publishing.submit();
+        self.relay.submit();
         self.fire_timers();
+        self.review_some();
+        self.release_idle_demands();
+        self.announce_presence();
         self.flush_all();
 
         // As long as live delivery took, so that neither can starve the other.
         self.catch_up(live_time.max(MIN_CATCH_UP_TIME));
         while let Some(errand) = self.fanout.next_errand() {
-            if let Some(outcome) = self.errands.start(errand) {
-                self.fanout.complete(outcome);
+            if let Some(outcome) = self.errands.start(errand, &self.rules.apps) {
+                self.complete(outcome);
             }
         }
         self.flush_all();
@@ -71,8 +72,9 @@ impl Shard {
 
     fn idle_time(&self) -> Option<Duration> {
         let has_mail =
-            !(self.live.is_empty() && self.arrivals.is_empty() && self.answers.is_empty());
-        if has_mail || !self.readable.is_empty() || self.fanout.has_catching_up() {
+            !(self.live.is_empty() && self.arrivals.is_empty() && self.orders.is_empty());
+        let has_work = !(self.readable.is_empty() && self.to_review.is_empty());
+        if has_mail || has_work || self.fanout.has_catching_up() {
             return Some(Duration::ZERO);
         }
         self.timers
@@ -91,6 +93,8 @@ impl Shard {
                 Ok(Live::Reposition(app, reason, head)) => {
                     self.fanout.reposition(app, reason, head)
                 }
+                Ok(Live::AddApp(head)) => self.fanout.add_app(head),
+                Ok(Live::Rules(rules)) => self.adopt_rules(rules),
                 Err(_) => break,
             }
             if taken_bytes >= ROUND_BYTES {
@@ -108,15 +112,10 @@ impl Shard {
         }
     }
 
-    fn take_answers(&mut self) {
-        for _ in 0..QUEUED_ANSWERS {
-            match self.answers.try_recv() {
-                Ok(Answer::Errand(outcome)) => self.fanout.complete(outcome),
-                Ok(Answer::Published(confirmations)) => {
-                    confirmations.into_iter().for_each(|confirmation| self.confirm(confirmation));
-                }
-                Err(_) => return,
-            }
+    fn take_orders(&mut self) {
+        for _ in 0..QUEUED_ORDERS {
+            let Ok(order) = self.orders.try_recv() else { return };
+            order(self);
         }
     }
 

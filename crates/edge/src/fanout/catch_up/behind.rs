@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use fanwire_model::wire::{GapReason, Ref, Refusal, Reply};
+use fanwire_model::wire::{GapReason, Ref, Refusal};
 use fanwire_model::{Cursor, Message, Positions};
 use fanwire_store::Rows;
 
 use crate::fanout::backfill::Wait;
-use crate::fanout::errand::Ticket;
-use crate::fanout::outbox::Outbox;
-use crate::websocket::frame;
+use crate::fanout::errand::{Opening, Ticket};
 
 pub struct Behind {
     pub(super) cursor: Cursor,
@@ -32,6 +30,7 @@ pub(super) enum Phase {
     /// The subscription's first rows are being read. Its request has no answer yet.
     Opening {
         ticket: Ticket,
+        opening: Opening,
         reference: Ref,
     },
     /// A snapshot is being read, to replace a long backlog.
@@ -43,6 +42,13 @@ pub(super) enum Phase {
         sent: usize,
     },
     Replay,
+}
+
+/// What the answer to a request for rows did.
+pub enum Taken {
+    Opened(Ref),
+    Refused(Ref, Refusal),
+    Restarted,
 }
 
 impl Behind {
@@ -67,9 +73,9 @@ impl Behind {
     }
 
     /// `head` only holds the cursor's place until the rows bring their own.
-    pub fn opening(head: Cursor, ticket: Ticket, reference: Ref) -> Box<Self> {
+    pub fn opening(head: Cursor, ticket: Ticket, opening: Opening, reference: Ref) -> Box<Self> {
         let mut behind = Self::fallen_at(head);
-        behind.phase = Phase::Opening { ticket, reference };
+        behind.phase = Phase::Opening { ticket, opening, reference };
         behind
     }
 
@@ -106,24 +112,28 @@ impl Behind {
         was_past
     }
 
-    /// Takes the answer to a request for rows. Returns the error if it ends the subscription.
+    /// The `ref` of a subscribe that has had no answer yet.
+    pub fn take_unanswered(&mut self) -> Option<Ref> {
+        let Phase::Opening { reference, .. } = &mut self.phase else { return None };
+        Some(reference.take())
+    }
+
+    /// `None` if the client need not hear of it.
     pub fn take_rows(
         &mut self,
         answered: Ticket,
         rows: Result<Rows, Refusal>,
         question: u64,
-        outbox: &mut Outbox,
-    ) -> Option<(Ref, Refusal)> {
-        let sub = answered.sub;
-        let (notice, rows) = match (&mut self.phase, rows) {
-            (Phase::Opening { ticket, reference }, rows) if *ticket == answered => match rows {
-                Ok(rows) => {
-                    (Reply::Subscribed { reference: reference.take(), sub, cursor: None }, rows)
+    ) -> Option<Taken> {
+        let (taken, rows, has_rows) = match (&mut self.phase, rows) {
+            (Phase::Opening { ticket, opening, reference }, rows) if *ticket == answered => {
+                match rows {
+                    Ok(rows) => (Taken::Opened(reference.take()), rows, *opening != Opening::Awake),
+                    Err(refusal) => return Some(Taken::Refused(reference.take(), refusal)),
                 }
-                Err(refusal) => return Some((reference.take(), refusal)),
-            },
+            }
             (Phase::Restarting { ticket }, rows) if *ticket == answered => match rows {
-                Ok(rows) => (Reply::Gap { sub, reason: GapReason::Snapshot, cursor: None }, rows),
+                Ok(rows) => (Taken::Restarted, rows, true),
                 Err(_) => {
                     (self.phase, self.must_replay) = (Phase::Replay, true);
                     return None;
@@ -131,10 +141,11 @@ impl Behind {
             },
             _ => return None,
         };
-        outbox.push(frame::reply(&notice));
         *self = *Self::fallen_at(rows.cursor);
-        self.phase = Phase::Rows { rows: rows.messages, sent: 0 };
         self.question = Some(question);
-        None
+        if has_rows {
+            self.phase = Phase::Rows { rows: rows.messages, sent: 0 };
+        }
+        Some(taken)
     }
 }

@@ -3,7 +3,7 @@
 mod behind;
 mod turn;
 
-pub use self::behind::Behind;
+pub use self::behind::{Behind, Taken};
 use self::turn::{Progress, Turn};
 use super::Fanout;
 
@@ -43,8 +43,11 @@ impl Fanout {
                 return true;
             }
             let feed = &mut self.feeds[subscription.id];
-            match turn.advance(subscription, &feed.selection, &mut self.topics[feed.selection.app])
-            {
+            let credit = subscription.credit;
+            let progress =
+                turn.advance(subscription, &feed.selection, &mut self.topics[feed.selection.app]);
+            self.traffic.deliveries += credit - subscription.credit;
+            match progress {
                 Progress::Live => {
                     subscription.behind = None;
                     feed.members.insert(id);

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 const BURST: Duration = Duration::from_secs(1);
 
 pub struct PublishRate {
-    pub per_second: u32,
+    per_second: u32,
     /// When each user's publishes so far would have ended, had they kept to the rate.
     paid_until: Mutex<HashMap<String, Instant>>,
 }
@@ -22,6 +22,12 @@ impl PublishRate {
     pub fn allows(&self, user: &str, now: Instant) -> bool {
         let Some(cost) = Duration::from_secs(1).checked_div(self.per_second) else { return false };
         let mut users = self.paid_until.lock();
+        // Before it grows, the table drops those who owe nothing, so it only holds the active.
+        if users.len() == users.capacity() && !users.contains_key(user) {
+            users.retain(|_, paid_until| *paid_until > now);
+            let active = users.len();
+            users.reserve(active);
+        }
         let paid_until = users.entry_ref(user).or_insert(now);
         let with_this = now.max(*paid_until) + cost;
         let is_allowed = with_this <= now + BURST;
@@ -29,11 +35,6 @@ impl PublishRate {
             *paid_until = with_this;
         }
         is_allowed
-    }
-
-    /// Keeps the table as small as the set of users who are publishing now.
-    pub fn forget_idle(&self, now: Instant) {
-        self.paid_until.lock().retain(|_, paid_until| *paid_until > now);
     }
 }
 
@@ -46,7 +47,6 @@ mod tests {
         let (rate, start) = (PublishRate::new(20), Instant::now());
         let allowed = |user, after_ms| {
             let now = start + Duration::from_millis(after_ms);
-            rate.forget_idle(now);
             (0..100).filter(|_| rate.allows(user, now)).count()
         };
         assert_eq!(allowed("ann", 0), 20);

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_log::{LogError, Receipt, Record};
+use fanwire_log::{LogError, Publisher, Receipt, Record};
 use fanwire_model::Placement;
 use fanwire_model::wire::{ErrorCode, Ref, Refusal};
 use tokio::sync::mpsc::{self, Receiver, Sender, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout_at};
 
-use super::Answer;
+use super::Order;
 use super::mailbox::Mailbox;
-use crate::context::Context;
-use crate::fanout::{AppId, ClientId};
+use crate::apps::App;
+use crate::fanout::ClientId;
 
-/// For one shard. It also bounds the queue to the relay.
+/// For one shard. It also bounds the relay's queue.
 const MAX_UNCONFIRMED_BYTES: usize = 64 << 20;
 /// What a publish holds besides its record.
 const OVERHEAD_BYTES: usize = 512;
@@ -35,27 +35,27 @@ pub struct InFlight<T> {
     pub result: T,
 }
 
-type Submission = InFlight<(AppId, Record)>;
+type Submission = InFlight<(Arc<App>, Record)>;
 type Appended = InFlight<Result<Receipt, Refusal>>;
 pub type Confirmation = InFlight<Result<Placement, Refusal>>;
 
 /// A batch, and when its clients must have their answers.
 type Due<T> = (Instant, Vec<T>);
 
-pub struct Publishing {
-    /// This turn's publishes, which go to the relay together.
+pub struct Relay {
+    /// This turn's publishes, which are handed over together.
     batch: Vec<Submission>,
     unconfirmed_bytes: usize,
-    relay: UnboundedSender<Due<Submission>>,
+    queue: UnboundedSender<Due<Submission>>,
 }
 
-impl Publishing {
-    pub(super) fn start(context: Arc<Context>, answers: Mailbox<Answer>) -> Self {
-        let (relay, batches) = mpsc::unbounded_channel();
+impl Relay {
+    pub(super) fn start(publisher: Publisher, orders: Mailbox<Order>) -> Self {
+        let (queue, batches) = mpsc::unbounded_channel();
         let (appended, to_confirm) = mpsc::channel(MAX_BATCHES_IN_FLIGHT);
-        tokio::spawn(append(context, batches, appended));
-        tokio::spawn(confirm(to_confirm, answers));
-        Self { batch: Vec::new(), unconfirmed_bytes: 0, relay }
+        tokio::spawn(append(publisher, batches, appended));
+        tokio::spawn(confirm(to_confirm, orders));
+        Self { batch: Vec::new(), unconfirmed_bytes: 0, queue }
     }
 
     pub fn check_room(&self) -> Result<(), Refusal> {
@@ -68,7 +68,7 @@ impl Publishing {
     }
 
     /// Returns what the publish weighs until it is confirmed.
-    pub fn push(&mut self, origin: Origin, app: AppId, record: Record) -> usize {
+    pub fn push(&mut self, origin: Origin, app: Arc<App>, record: Record) -> usize {
         let weight_bytes = record.size_bytes() + OVERHEAD_BYTES;
         self.unconfirmed_bytes += weight_bytes;
         self.batch.push(InFlight { origin, weight_bytes, result: (app, record) });
@@ -78,7 +78,7 @@ impl Publishing {
     pub fn submit(&mut self) {
         if !self.batch.is_empty() {
             let batch = (Instant::now() + CONFIRM_TIMEOUT, std::mem::take(&mut self.batch));
-            let _shutting_down = self.relay.send(batch);
+            let _shutting_down = self.queue.send(batch);
         }
     }
 
@@ -88,30 +88,30 @@ impl Publishing {
 }
 
 async fn append(
-    context: Arc<Context>,
+    publisher: Publisher,
     mut batches: UnboundedReceiver<Due<Submission>>,
     out: Sender<Due<Appended>>,
 ) {
-    let publisher = context.log.publisher();
     while let Some((deadline, batch)) = batches.recv().await {
         let mut appended = Vec::with_capacity(batch.len());
         for InFlight { origin, weight_bytes, result: (app, record) } in batch {
-            let result =
-                within(deadline, publisher.publish(&context.apps[app].topic.name, record)).await;
+            let result = within(deadline, publisher.publish(&app.stream.topic, record)).await;
             appended.push(InFlight { origin, weight_bytes, result });
         }
         let _shutting_down = out.send((deadline, appended)).await;
     }
 }
 
-async fn confirm(mut batches: Receiver<Due<Appended>>, answers: Mailbox<Answer>) {
+async fn confirm(mut batches: Receiver<Due<Appended>>, orders: Mailbox<Order>) {
     while let Some((deadline, batch)) = batches.recv().await {
         let mut confirmations = Vec::with_capacity(batch.len());
         for InFlight { origin, weight_bytes, result } in batch {
             let result = async { within(deadline, result?).await }.await;
             confirmations.push(InFlight { origin, weight_bytes, result });
         }
-        answers.send(Answer::Published(confirmations)).await;
+        orders
+            .send(Box::new(|shard| confirmations.into_iter().for_each(|it| shard.confirm(it))))
+            .await;
     }
 }
 

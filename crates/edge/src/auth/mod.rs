@@ -1,0 +1,10 @@
+//! Who a client is, and how much one user may take.
+
+mod accounts;
+mod jwks;
+mod rate;
+mod token;
+
+pub use accounts::{Account, Accounts};
+pub use rate::PublishRate;
+pub use token::{Identity, TokenError, Verifier};

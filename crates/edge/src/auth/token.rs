@@ -1,0 +1,233 @@
+//! Client tokens: HS256 under the shared secret, or public-key ones under a JWKS.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use fanwire_config::Auth;
+use fanwire_fleet::{Control, Standing};
+use fanwire_model::Claims;
+use fanwire_model::wire::{CloseCode, ErrorCode, Refusal};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::jwks::Jwks;
+use crate::clock::unix_ms;
+
+/// How far the issuer's clock may be ahead of ours. `exp` gets no such allowance.
+const CLOCK_SKEW_SECONDS: u64 = 30;
+const MAX_USER_BYTES: usize = 256;
+
+pub struct Verifier {
+    auth: Auth,
+    secret: Option<Arc<DecodingKey>>,
+    jwks: Option<Arc<Jwks>>,
+    control: Control,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token was revoked")]
+    Revoked,
+    #[error("the user is banned")]
+    Banned,
+    #[error("the identity provider's keys cannot be fetched just now")]
+    KeysUnavailable,
+    /// Worth another try after [`Verifier::refresh_keys`].
+    #[error("the token's key is not in the JWKS")]
+    UnknownKey,
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+impl TokenError {
+    pub fn refusal(&self) -> Refusal {
+        let code = match self {
+            Self::Banned => ErrorCode::Forbidden,
+            Self::KeysUnavailable => ErrorCode::Unavailable,
+            _ => ErrorCode::Unauthorized,
+        };
+        code.because(self)
+    }
+
+    pub fn close_code(&self) -> CloseCode {
+        match self {
+            Self::Expired => CloseCode::TokenExpired,
+            Self::Revoked => CloseCode::TokenRevoked,
+            Self::Banned => CloseCode::Banned,
+            Self::KeysUnavailable => CloseCode::KeysUnavailable,
+            Self::UnknownKey | Self::Invalid(_) => CloseCode::InvalidToken,
+        }
+    }
+}
+
+/// What a valid token says.
+pub struct Identity {
+    pub user: Option<Arc<str>>,
+    pub expires_ms: i64,
+    pub since_ms: i64,
+    issued_ms: Option<i64>,
+    /// Kept as text: parsed claims would outweigh all else that an idle connection holds.
+    claims: Box<RawValue>,
+    /// Filled for a connection that publishes, which consults its claims on each message.
+    parsed: OnceCell<Box<Claims>>,
+}
+
+impl Identity {
+    fn from_claims(claims: Box<RawValue>) -> Result<Self, TokenError> {
+        #[derive(Deserialize)]
+        struct Known {
+            #[serde(default)]
+            sub: serde_json::Value,
+            exp: f64,
+            iat: Option<f64>,
+            since: Option<f64>,
+        }
+        let Known { sub, exp, iat, since } = serde_json::from_str(claims.get()).map_err(|_| {
+            TokenError::Invalid("the token's `iat` and `since` must be Unix seconds")
+        })?;
+        let user = Claims::text_of(&sub);
+        if user.as_ref().is_some_and(|user| user.len() > MAX_USER_BYTES) {
+            return Err(TokenError::Invalid("the token's `sub` is longer than 256 bytes"));
+        }
+        let ms = |seconds: f64| (seconds * 1000.0) as i64;
+        Ok(Self {
+            user: user.map(Arc::from),
+            expires_ms: ms(exp),
+            since_ms: since.map_or(i64::MIN, ms),
+            issued_ms: iat.map(ms),
+            claims,
+            parsed: OnceCell::new(),
+        })
+    }
+
+    pub fn parse_claims(&self) -> Claims {
+        serde_json::from_str(self.claims.get()).unwrap_or_default()
+    }
+
+    pub fn keep_claims(&self) -> &Claims {
+        self.parsed.get_or_init(|| Box::new(self.parse_claims()))
+    }
+}
+
+impl Verifier {
+    /// Keeps the keys that `previous` has fetched, if they are from the same place.
+    pub fn new(auth: &Auth, control: Control, previous: Option<&Self>) -> Self {
+        let secret = auth
+            .jwt_secret
+            .as_ref()
+            .map(|secret| DecodingKey::from_secret(secret.expose().as_bytes()));
+        let jwks = match previous.filter(|previous| previous.auth.jwks_url == auth.jwks_url) {
+            Some(previous) => previous.jwks.clone(),
+            None => auth.jwks_url.clone().map(|url| Arc::new(Jwks::start(url))),
+        };
+        Self {
+            auth: auth.clone(),
+            secret: secret.and_then(Result::ok).map(Arc::new),
+            jwks,
+            control,
+        }
+    }
+
+    /// Never waits, so a shard can call it.
+    pub fn verify(&self, token: &str) -> Result<Identity, TokenError> {
+        let header = jsonwebtoken::decode_header(token).map_err(|error| explain(error.kind()))?;
+        let validation = self.validation(&header);
+        let mut outcome = Err(TokenError::UnknownKey);
+        for key in self.keys_for(&header)? {
+            match jsonwebtoken::decode(token, &key, &validation) {
+                Ok(decoded) => outcome = Identity::from_claims(decoded.claims),
+                Err(error) if *error.kind() == ErrorKind::InvalidSignature => {
+                    // A token that names no key may be signed with one that is yet to be fetched.
+                    if header.kid.is_some() || header.alg.family() == AlgorithmFamily::Hmac {
+                        outcome = Err(explain(error.kind()));
+                    }
+                    continue;
+                }
+                Err(error) => outcome = Err(explain(error.kind())),
+            }
+            break;
+        }
+        let identity = outcome?;
+        self.check(&identity).map(|()| identity)
+    }
+
+    /// Whether a token that was valid still is.
+    pub fn check(&self, identity: &Identity) -> Result<(), TokenError> {
+        match self.control.standing(identity.user.as_deref(), identity.issued_ms) {
+            Standing::Banned => Err(TokenError::Banned),
+            Standing::Revoked => Err(TokenError::Revoked),
+            Standing::Good if identity.expires_ms <= unix_ms() => Err(TokenError::Expired),
+            Standing::Good => Ok(()),
+        }
+    }
+
+    /// Looks for keys that the provider has added.
+    pub async fn refresh_keys(&self) {
+        if let Some(jwks) = &self.jwks {
+            jwks.refresh().await;
+        }
+    }
+
+    /// What an error means once the keys have been refreshed: a key that is still unknown is the
+    /// token's fault only if the provider answered.
+    pub fn after_refresh(&self, error: TokenError) -> TokenError {
+        let is_down = self.jwks.as_ref().is_some_and(|jwks| !jwks.is_reachable());
+        if error == TokenError::UnknownKey && is_down { TokenError::KeysUnavailable } else { error }
+    }
+
+    pub async fn verify_patiently(&self, token: &str) -> Result<Identity, TokenError> {
+        match self.verify(token) {
+            Err(TokenError::UnknownKey) => {}
+            verified => return verified,
+        }
+        self.refresh_keys().await;
+        self.verify(token).map_err(|error| self.after_refresh(error))
+    }
+
+    /// The header chooses only among keys of its own kind, so a public key is never an HMAC secret.
+    fn keys_for(&self, header: &Header) -> Result<Vec<Arc<DecodingKey>>, TokenError> {
+        match (header.alg.family(), &self.secret, &self.jwks) {
+            (AlgorithmFamily::Hmac, Some(secret), _) => Ok(vec![Arc::clone(secret)]),
+            (AlgorithmFamily::Hmac, None, _) => {
+                Err(TokenError::Invalid("this edge has no `auth.jwt_secret`"))
+            }
+            (_, _, Some(jwks)) => Ok(jwks.keys_for(header)),
+            (_, _, None) => Err(TokenError::Invalid("this edge has no `auth.jwks_url`")),
+        }
+    }
+
+    fn validation(&self, header: &Header) -> Validation {
+        let mut validation = Validation::new(header.alg);
+        validation.validate_nbf = true;
+        validation.leeway = CLOCK_SKEW_SECONDS;
+        validation.validate_aud = self.auth.audience.is_some();
+        // Unless they are also required, the library passes a token that leaves these out.
+        if let Some(issuer) = &self.auth.issuer {
+            validation.set_issuer(&[issuer]);
+            validation.required_spec_claims.insert("iss".into());
+        }
+        if let Some(audience) = &self.auth.audience {
+            validation.set_audience(&[audience]);
+            validation.required_spec_claims.insert("aud".into());
+        }
+        validation
+    }
+}
+
+/// The library's own messages may quote the token.
+fn explain(error: &ErrorKind) -> TokenError {
+    TokenError::Invalid(match error {
+        ErrorKind::ExpiredSignature => return TokenError::Expired,
+        ErrorKind::InvalidSignature => "the token's signature is wrong",
+        ErrorKind::ImmatureSignature => "the token's `nbf` is in the future",
+        ErrorKind::InvalidIssuer => "the token's `iss` is not this edge's `auth.issuer`",
+        ErrorKind::InvalidAudience => "the token's `aud` is not this edge's `auth.audience`",
+        ErrorKind::MissingRequiredClaim(claim) if claim == "iss" => "the token has no `iss`",
+        ErrorKind::MissingRequiredClaim(claim) if claim == "aud" => "the token has no `aud`",
+        _ => "the token is not a signed JWT with a numeric `exp`",
+    })
+}

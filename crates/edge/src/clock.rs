@@ -1,0 +1,7 @@
+//! The wall clock, as tokens and messages count it.
+
+use std::time::SystemTime;
+
+pub fn unix_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}

@@ -1,0 +1,92 @@
+//! What the owner can ask about subscriptions and traffic. None of it costs the live path anything.
+
+use fanwire_model::Cursor;
+use fanwire_model::wire::SubId;
+use hashbrown::HashMap;
+
+use super::{AppId, ClientId, Fanout, Selection};
+
+/// How far back "busiest" looks, unless that is more than `MAX_SAMPLE` messages of a partition.
+const BUSY_WINDOW_MS: i64 = 10_000;
+const MAX_SAMPLE: usize = 10_000;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traffic {
+    pub messages_read: u64,
+    pub deliveries: u64,
+}
+
+pub struct ChannelLoad {
+    pub app: AppId,
+    pub channel: String,
+    pub messages_per_second: f64,
+    pub subscribers: u64,
+}
+
+impl ChannelLoad {
+    /// Each message is read once, and sent once for each subscriber.
+    pub fn weight(&self) -> f64 {
+        self.messages_per_second * (1 + self.subscribers) as f64
+    }
+}
+
+impl Fanout {
+    pub fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    pub fn head(&self, app: AppId) -> &Cursor {
+        &self.topics[app].head
+    }
+
+    pub fn subscription_count(&self, app: AppId) -> usize {
+        self.topics[app].subscriptions
+    }
+
+    pub fn subscriptions(
+        &self,
+        client: ClientId,
+    ) -> impl ExactSizeIterator<Item = (SubId, &Selection)> {
+        self.clients
+            .subscriptions(client)
+            .iter()
+            .map(|held| (held.id, &self.feeds[held.id].selection))
+    }
+
+    pub fn selection(&self, client: ClientId, sub: SubId) -> Option<&Selection> {
+        self.clients.subscriptions(client).binary_search_by_key(&sub, |held| held.id).ok()?;
+        Some(&self.feeds[sub].selection)
+    }
+
+    /// The channels that have lately cost the most, found by sampling the tails.
+    pub fn busiest(&self, now_ms: i64, limit: usize) -> Vec<ChannelLoad> {
+        let mut rates = HashMap::<(AppId, &str), f64>::new();
+        for (app, topic) in self.topics.iter().enumerate() {
+            for tail in topic.tails.values() {
+                let recent = tail
+                    .newest_first()
+                    .take_while(|item| item.timestamp_ms > now_ms - BUSY_WINDOW_MS);
+                let sample: Vec<_> =
+                    recent.filter(|item| !item.is_skip()).take(MAX_SAMPLE).collect();
+                let span_ms = match sample.get(MAX_SAMPLE - 1) {
+                    Some(oldest) => (now_ms - oldest.timestamp_ms).max(1),
+                    None => BUSY_WINDOW_MS,
+                };
+                for item in sample {
+                    *rates.entry((app, &item.channel)).or_default() += 1000.0 / span_ms as f64;
+                }
+            }
+        }
+        let loads = rates.into_iter().map(|((app, channel), messages_per_second)| {
+            let mut subscribers = 0;
+            self.topics[app]
+                .index
+                .for_each_match(channel, |feed| subscribers += u64::from(self.feeds.holders(feed)));
+            ChannelLoad { app, channel: channel.to_owned(), messages_per_second, subscribers }
+        });
+        let mut loads: Vec<_> = loads.collect();
+        loads.sort_unstable_by(|left, right| right.weight().total_cmp(&left.weight()));
+        loads.truncate(limit);
+        loads
+    }
+}

@@ -1,0 +1,159 @@
+//! `GET /sse`.
+//!
+//! An event stream is a WebSocket client inside the edge, joined to a shard by a socket pair. It
+//! costs more than a WebSocket, and in return every promise holds for it with no second code path.
+
+mod events;
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::HeaderMap;
+use axum::response::sse::Event;
+use axum::response::{IntoResponse, Response, Sse};
+use fanwire_model::wire::{ErrorCode, Refusal};
+use futures_util::{SinkExt, Stream, StreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::UnixStream;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
+
+use self::events::{Frame, ROWS_ID, Translator};
+use super::listener::Place;
+use super::{Front, Refused, bearer, given, lacking_token};
+use crate::shard::Arrival;
+
+type Socket = WebSocketStream<UnixStream>;
+
+#[derive(Deserialize)]
+pub struct Parameters {
+    to: String,
+    token: Option<String>,
+    mode: Option<String>,
+    // Each of these is JSON.
+    snapshot: Option<String>,
+    last: Option<String>,
+    max_lag: Option<String>,
+    presence: Option<String>,
+    filter: Option<String>,
+    cursor: Option<String>,
+}
+
+pub async fn events(
+    State(front): State<Arc<Front>>,
+    Extension(place): Extension<Place>,
+    headers: HeaderMap,
+    parameters: Result<Query<Parameters>, QueryRejection>,
+) -> Result<Response, Refused> {
+    let Query(mut parameters) =
+        parameters.map_err(|error| ErrorCode::BadRequest.because(error.body_text()))?;
+    let token = bearer(&headers)?.map(str::to_owned).or(given(parameters.token.take()));
+    let last_id =
+        given(headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into()));
+    let (is_reconnect, is_anonymous) = (last_id.is_some(), token.is_none());
+    let requests =
+        [json!({"op": "hello", "token": token}), subscribe_request(parameters, last_id)?];
+
+    match open(&front, requests).await {
+        Ok((socket, subscribed)) => {
+            place.vacate();
+            Ok(respond(translate(socket, subscribed)))
+        }
+        // An `EventSource` gives up for good at any HTTP error, but retries a stream that ends.
+        Err(refusal) if refusal.retry && is_reconnect => {
+            Ok(respond(stream::iter(Event::default().event("error").json_data(refusal))))
+        }
+        Err(refusal) => Err(lacking_token(refusal, is_anonymous).into()),
+    }
+}
+
+fn subscribe_request(parameters: Parameters, last_id: Option<String>) -> Result<Value, Refusal> {
+    let Parameters { to, mode, mut snapshot, last, max_lag, presence, filter, mut cursor, .. } =
+        parameters;
+    match last_id {
+        Some(id) if id == ROWS_ID => {
+            cursor = None;
+            snapshot = given(last.clone()).is_none().then(|| "true".into());
+        }
+        Some(id) => cursor = Some(id),
+        None => {}
+    }
+    let mut request = json!({"op": "subscribe", "to": to, "mode": given(mode)});
+    let options = [
+        ("snapshot", snapshot),
+        ("last", last),
+        ("max_lag", max_lag),
+        ("presence", presence),
+        ("filter", filter),
+        ("cursor", cursor),
+    ];
+    for (name, text) in options {
+        if let Some(text) = given(text) {
+            let value = serde_json::from_str(&text);
+            request[name] = value
+                .map_err(|error| ErrorCode::BadRequest.because(format!("`{name}`: {error}")))?;
+        }
+    }
+    Ok(request)
+}
+
+/// Returns the socket, and its `subscribed` frame.
+async fn open(front: &Front, requests: [Value; 2]) -> Result<(Socket, Utf8Bytes), Refusal> {
+    let unavailable = || ErrorCode::Unavailable.because("the stream could not be opened");
+    let (seat, place) = front.admit().await?;
+    let (ours, theirs) = UnixStream::pair().map_err(|_| unavailable())?;
+    let theirs = theirs.into_std().map_err(|_| unavailable())?;
+    place.send(Arrival { socket: theirs.into(), early_bytes: Vec::new(), seat });
+
+    let config = WebSocketConfig::default().read_buffer_size(4096);
+    let mut socket = WebSocketStream::from_raw_socket(ours, Role::Client, Some(config)).await;
+    for request in requests {
+        // If the shard has hung up, its reason is still to be read.
+        let _refused = socket.send(Message::text(request.to_string())).await;
+    }
+    while let Some(text) = next_frame(&mut socket).await {
+        match Frame::parse(&text).and_then(|frame| frame.op) {
+            Some("subscribed") => return Ok((socket, text)),
+            Some("error") => {
+                return Err(serde_json::from_str(&text).unwrap_or_else(|_| unavailable()));
+            }
+            _ => {}
+        }
+    }
+    Err(unavailable())
+}
+
+/// Reads the socket only as fast as the response is taken, so a slow reader is a slow client.
+fn translate(socket: Socket, subscribed: Utf8Bytes) -> impl Stream<Item = Event> {
+    let mut translator = Translator::default();
+    let first = translator.event(&subscribed);
+    let rest = stream::unfold((socket, translator), async |(mut socket, mut translator)| {
+        if translator.has_ended {
+            return None;
+        }
+        let event = translator.event(&next_frame(&mut socket).await?)?;
+        Some((event, (socket, translator)))
+    });
+    stream::iter(first).chain(rest)
+}
+
+/// Reading also answers WebSocket pings, which is all that the shard's heartbeat needs.
+async fn next_frame(socket: &mut Socket) -> Option<Utf8Bytes> {
+    loop {
+        match socket.next().await?.ok()? {
+            Message::Text(frame) => return Some(frame),
+            Message::Close(_) => return None,
+            _ => {}
+        }
+    }
+}
+
+fn respond(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    // nginx would otherwise hold events back until it had a buffer's worth.
+    ([("x-accel-buffering", "no")], Sse::new(events.map(Ok::<_, std::convert::Infallible>)))
+        .into_response()
+}

@@ -1,0 +1,134 @@
+//! `subscribe`, and what a shard keeps for a subscription besides its place in the fanout.
+
+use fanwire_model::Address;
+use fanwire_model::wire::{ErrorCode, Ref, Refusal, SubId, Subscribe};
+
+use super::{Shard, subscriptions_of};
+use crate::apps::App;
+use crate::auth::Identity;
+use crate::fanout::{ClientId, Opening, Outcome, Pacing, Selection, Settled, Start};
+
+const MAX_LAST: usize = 1000;
+/// Each may be as large as a request.
+const MAX_SUBSCRIPTION_TOKENS: usize = 1000;
+
+impl Shard {
+    pub(super) fn subscribe(
+        &mut self,
+        id: ClientId,
+        reference: &mut Ref,
+        request: Subscribe,
+        token: Option<Identity>,
+    ) -> Result<(), Refusal> {
+        let rules = self.rules.clone();
+        let (app, address) = rules.apps.resolve(&request.to)?;
+        if let Some(token) = &token {
+            self.check_bearer(id, token)?;
+            if self.subscription_tokens.range(subscriptions_of(id)).count()
+                >= MAX_SUBSCRIPTION_TOKENS
+            {
+                let why = format!(
+                    "a socket may hold {MAX_SUBSCRIPTION_TOKENS} subscriptions with their own token"
+                );
+                return Err(ErrorCode::TooMany.because(why));
+            }
+        }
+        let Some(connection) = self.connections.get(id) else { return Ok(()) };
+        let since_ms = authorize(app, &address, token.as_ref().or(connection.identity()))?;
+        let watches = request.presence.unwrap_or(false);
+        if watches {
+            app.allow_presence(&address)?;
+        }
+        let opening = opening(app, &request)?;
+        // A client reconnects by sending the same request again, with its cursor added.
+        let start =
+            request.cursor.map(Start::Resume).or(opening.map(Start::With)).unwrap_or(Start::Now);
+        let is_answered = !matches!(start, Start::With(_));
+        if let Some(account) = connection.account() {
+            account.reserve_subscription()?;
+        }
+
+        let selection = Selection {
+            app: app.id,
+            pattern: address.pattern,
+            filter: request.filter.map(Box::new),
+            since_ms,
+            mode: request.mode.unwrap_or_default(),
+        };
+        let pacing = Pacing { credit: request.credit, max_lag: request.max_lag };
+        let Some(sub) = self.fanout.subscribe(id, reference.take(), selection, start, pacing)
+        else {
+            self.settle_account(id);
+            return Ok(());
+        };
+        if let Some(token) = token {
+            self.subscription_tokens.insert((id, sub), token);
+            self.schedule(id);
+        }
+        self.hold_demand(app);
+        self.attend(id, sub, app, watches);
+        if is_answered {
+            self.start_watching(id, sub);
+        }
+        Ok(())
+    }
+
+    pub(super) fn complete(&mut self, outcome: Outcome) {
+        match self.fanout.complete(outcome) {
+            Some(Settled { client, sub, is_open: true }) => self.start_watching(client, sub),
+            Some(Settled { client, sub, is_open: false }) => self.forget_subscription(client, sub),
+            None => {}
+        }
+    }
+
+    /// Follows the end of a subscription in the fanout.
+    pub(super) fn forget_subscription(&mut self, id: ClientId, sub: SubId) {
+        self.subscription_tokens.remove(&(id, sub));
+        self.presence.leave((id, sub)..=(id, sub), &self.context.roster);
+        self.settle_account(id);
+    }
+
+    fn settle_account(&mut self, id: ClientId) {
+        if let Some(account) = self.connections.get(id).and_then(|connection| connection.account())
+        {
+            account.keep_subscriptions(self.fanout.subscriptions(id).len());
+        }
+    }
+
+    pub(super) fn hold_demand(&mut self, app: &App) {
+        if app.settings.on_demand {
+            self.demands
+                .entry(app.id)
+                .or_insert_with(|| self.context.control.demand(&app.stream.name, app.settings.linger));
+        }
+    }
+
+    pub(super) fn release_idle_demands(&mut self) {
+        self.demands.retain(|&app, _| self.fanout.subscription_count(app) > 0);
+    }
+}
+
+/// Returns the time before which the subscription may see nothing.
+pub(super) fn authorize(
+    app: &App,
+    address: &Address,
+    token: Option<&Identity>,
+) -> Result<i64, Refusal> {
+    app.allow_subscribe(address, token.map(Identity::parse_claims).as_ref())?;
+    Ok(token.map_or(i64::MIN, |token| token.since_ms))
+}
+
+fn opening(app: &App, request: &Subscribe) -> Result<Option<Opening>, Refusal> {
+    let rows = match (request.snapshot.unwrap_or(false), request.last) {
+        (false, None | Some(0)) => return Ok(app.settings.on_demand.then_some(Opening::Awake)),
+        (false, Some(count @ ..=MAX_LAST)) => Opening::Last(count),
+        (false, Some(_)) => {
+            return Err(ErrorCode::BadRequest.because(format!("`last` is at most {MAX_LAST}")));
+        }
+        (true, None) => Opening::Snapshot,
+        (true, Some(_)) => {
+            return Err(ErrorCode::BadRequest.because("ask for `snapshot` or `last`, not both"));
+        }
+    };
+    app.allow_recall().map(|()| Some(rows))
+}
