@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{check, demo, feed, history, publish, tail, token, trial};
+use crate::commands::{admin, check, demo, feed, history, publish, tail, token, trial};
 use crate::process;
 use crate::server::{self, Role};
 use crate::settings::ConfigFile;
@@ -24,7 +24,7 @@ impl Cli {
     pub async fn run(self) -> Result<()> {
         let Self { file, command } = self;
         match command {
-            Command::Run => server::run(file.load()?, &[Role::Ingest, Role::Edge]).await,
+            Command::Run => server::run(file.path(), file.load()?, &Role::ALL).await,
             Command::Demo(args) => demo::run(args).await,
             Command::Check => check::run(&file),
             Command::Token(args) => token::run(args, &file),
@@ -33,6 +33,7 @@ impl Cli {
             Command::Feed(args) => feed::run(args, &file).await,
             Command::Try(args) => trial::run(args, &file).await,
             Command::History(args) => history::run(args, &file).await,
+            Command::Admin(args) => admin::run(args, &file).await,
         }
     }
 }
@@ -57,6 +58,8 @@ enum Command {
     Try(trial::Args),
     /// Print the stored messages of an address or a source, newest first
     History(history::Args),
+    /// See and steer the running fleet, through a coordinator
+    Admin(admin::Args),
 }
 
 #[derive(Parser)]
@@ -75,7 +78,7 @@ pub fn cli_main() -> ExitCode {
     process::run(log_level, cli.run())
 }
 
-/// The `main` of `fanwire-ingest` and `fanwire-edge`.
+/// The `main` of each binary that has one role.
 pub fn role_main(role: Role) -> ExitCode {
     fanwire_jq::serve_if_sandbox();
     let command = match role {
@@ -85,6 +88,9 @@ pub fn role_main(role: Role) -> ExitCode {
         Role::Edge => {
             RoleCli::command().name("fanwire-edge").about("Delivers the apps' messages to clients")
         }
+        Role::Coordinator => RoleCli::command()
+            .name("fanwire-coordinator")
+            .about("Knows the nodes and who is present, and serves the admin API"),
     };
     let cli =
         RoleCli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
@@ -99,7 +105,7 @@ async fn run_role(role: Role, file: &ConfigFile) -> Result<()> {
          start it with `fanwire run`",
         file.path().display()
     );
-    server::run(config, &[role]).await
+    server::run(file.path(), config, &[role]).await
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The binaries: fanwire, fanwire-ingest and fanwire-edge.
+//! The binaries: fanwire, fanwire-ingest, fanwire-edge and fanwire-coordinator.
 
 mod cli;
 mod client;

@@ -1,16 +1,20 @@
 //! Opens the log, the store and the ports that a config names, and runs roles on them.
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
-use fanwire_config::{Config, Kafka};
+use fanwire_config::{Config, ConfigWatch, Kafka};
+use fanwire_fleet::{Control, Environment};
 use fanwire_log::{KafkaSettings, Log};
 use fanwire_store::Store;
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::process;
@@ -22,6 +26,11 @@ const LISTEN_BACKLOG: u32 = 65_535;
 pub enum Role {
     Ingest,
     Edge,
+    Coordinator,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Ingest, Self::Edge, Self::Coordinator];
 }
 
 impl fmt::Display for Role {
@@ -29,19 +38,21 @@ impl fmt::Display for Role {
         f.write_str(match self {
             Self::Ingest => "ingest",
             Self::Edge => "edge",
+            Self::Coordinator => "coordinator",
         })
     }
 }
 
-/// Runs `roles` until a signal.
-pub async fn run(config: Config, roles: &[Role]) -> Result<()> {
+/// Runs `roles` until a signal. `config` is what the file at `path` holds now.
+pub async fn run(path: &Path, config: Config, roles: &[Role]) -> Result<()> {
     let stop = process::stop_on_signal()?;
-    let server = Server::open(config).await?;
+    let server = Server::open(path, config).await?;
     let mut listeners = Vec::new();
     for &role in roles {
         let address = match role {
             Role::Ingest => server.config.ingest.listen,
             Role::Edge => server.config.edge.listen,
+            Role::Coordinator => server.config.coordinator.listen,
         };
         let listener = listen(address)
             .with_context(|| format!("cannot listen on {address}, which is `{role}.listen`"))?;
@@ -61,13 +72,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 #[derive(Clone)]
 pub struct Server {
-    config: Arc<Config>,
+    path: PathBuf,
+    config: Config,
     log: Log,
     store: Option<Store>,
 }
 
 impl Server {
-    pub async fn open(config: Config) -> Result<Self> {
+    pub async fn open(path: &Path, config: Config) -> Result<Self> {
         process::raise_open_file_limit();
         let log = match &config.kafka {
             Some(kafka) => Log::kafka(kafka_settings(kafka)).context("cannot use `kafka`")?,
@@ -78,7 +90,7 @@ impl Server {
             }
         };
         let store = open_store(&config).await?;
-        Ok(Self { config: Arc::new(config), log, store })
+        Ok(Self { path: path.into(), config, log, store })
     }
 
     /// Runs a role on each listener. When one ends, the others are stopped too.
@@ -87,20 +99,71 @@ impl Server {
         listeners: Vec<(Role, TcpListener)>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let roles = listeners.into_iter().map(|(role, listener)| {
-            let Self { config, log, store } = self.clone();
+        let Self { path, config: first, log, store } = self;
+        // Not `stop`: an edge that is draining still needs its leases and the latest bans.
+        let ended = CancellationToken::new();
+        let _end_what_the_roles_share = ended.clone().drop_guard();
+        let control_topic = first.topic_spec(&first.control);
+        let mut config = fanwire_config::watch(path, first, ended.clone());
+
+        let mut node_ids = Vec::new();
+        for (role, listener) in &listeners {
+            node_ids.push(node_id(*role, listener.local_addr()?)?);
+            if *role == Role::Coordinator && config.borrow().coordinator.listen.port() == 0 {
+                config = with_coordinator_port(config, listener.local_addr()?.port());
+            }
+        }
+        let control = Control::start(log.clone(), control_topic, node_ids.join("+"), ended);
+
+        let roles = listeners.into_iter().zip(node_ids).map(|((role, listener), node_id)| {
+            let (config, log, store) = (config.clone(), log.clone(), store.clone());
+            let environment = Environment { config, log, store, control: control.clone(), node_id };
             let stop = stop.clone();
             tokio::spawn(async move {
                 let _stop_the_rest = stop.clone().drop_guard();
                 match role {
-                    Role::Ingest => fanwire_ingest::run(config, log, store, listener, stop).await,
-                    Role::Edge => fanwire_edge::run(config, log, store, listener, stop).await,
+                    Role::Ingest => fanwire_ingest::run(environment, listener, stop).await,
+                    Role::Edge => fanwire_edge::run(environment, listener, stop).await,
+                    Role::Coordinator => fanwire_coordinator::run(environment, listener, stop).await,
                 }
                 .with_context(|| format!("the {role} failed"))
             })
         });
         join_all(roles).await.into_iter().try_for_each(|ended| ended?)
     }
+}
+
+/// Such as `edge@web-3:8080`. It outlasts a restart, and no two nodes can listen at one.
+fn node_id(role: Role, address: SocketAddr) -> Result<String> {
+    let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+    if !address.ip().is_unspecified() && !loopbacks.contains(&address.ip()) {
+        return Ok(format!("{role}@{address}"));
+    }
+    let host = hostname::get().context("cannot read the host's name")?;
+    Ok(format!("{role}@{}:{}", host.display(), address.port()))
+}
+
+/// With `coordinator.listen` on port 0, so is the default peer. This gives it the real port.
+fn with_coordinator_port(mut source: ConfigWatch, port: u16) -> ConfigWatch {
+    /// A change in `unapplied` wakes no one, so it has to be looked for.
+    const POLL_INTERVAL: Duration = Duration::from_secs(1);
+    let amended = move |source: &mut ConfigWatch| {
+        let mut config = Config::clone(&source.borrow_and_update());
+        for peer in &mut config.coordinator.peers {
+            if let Some(host) = peer.strip_suffix(":0") {
+                *peer = format!("{host}:{port}");
+            }
+        }
+        Arc::new(config)
+    };
+    let (relay, config) = watch::channel(amended(&mut source));
+    tokio::spawn(async move {
+        while !matches!(timeout(POLL_INTERVAL, source.changed()).await, Ok(Err(_))) {
+            let new = amended(&mut source);
+            relay.send_if_modified(|old| std::mem::replace(old, new).hash != old.hash);
+        }
+    });
+    config
 }
 
 /// `None` with Kafka but no MongoDB.

@@ -64,7 +64,7 @@ impl Site {
     }
 
     async fn open(&self) -> Result<Server> {
-        Server::open(ConfigFile::at(self.config_path()).load()?).await
+        Server::open(&self.config_path(), ConfigFile::at(self.config_path()).load()?).await
     }
 
     async fn start(&self, server: &Server, role: Role) -> Result<Running> {

@@ -1,6 +1,8 @@
-//! What `/readyz` reports: the topics and sources that are not in working order.
+//! What `/readyz` reports: whether the log is in reach, and the first config is up and running.
+//!
+//! Neither a reload nor one app's trouble makes a replica unready, which would turn away every
+//! other app's publishers too. The answer needs no key, so it names no app or source.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,48 +16,66 @@ use crate::retry::persist;
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<Mutex<BTreeMap<String, String>>>);
+pub struct Readiness(Arc<Mutex<State>>);
 
-/// One thing that must work for the role to be ready. At first it does not.
-pub struct Condition {
-    readiness: Readiness,
-    subject: String,
+#[derive(Default)]
+struct State {
+    /// `None` until the log has been tried.
+    log: Option<Result<(), LogError>>,
+    holds: usize,
+    has_started: bool,
 }
 
+/// Keeps the role unready for as long as it lives.
+pub struct Hold(Readiness);
+
 impl Readiness {
-    pub fn require(&self, subject: String) -> Condition {
-        let condition = Condition { readiness: self.clone(), subject };
-        condition.fail("starting");
-        condition
+    /// `None` for a part that a reload starts.
+    pub fn hold(&self) -> Option<Hold> {
+        let mut state = self.0.lock();
+        (!state.has_started).then(|| {
+            state.holds += 1;
+            Hold(self.clone())
+        })
+    }
+
+    pub fn all_started(&self) {
+        self.0.lock().has_started = true;
+    }
+
+    pub fn report_log(&self, problem: Option<&LogError>) {
+        self.0.lock().log = Some(problem.cloned().map_or(Ok(()), Err));
+    }
+
+    pub fn has_log(&self) -> bool {
+        self.0.lock().log == Some(Ok(()))
     }
 
     pub fn check(&self) -> Result<(), String> {
-        let problems = self.0.lock();
-        let lines: Vec<_> = problems.iter().map(|(what, why)| format!("{what}: {why}")).collect();
-        if lines.is_empty() { Ok(()) } else { Err(lines.join("; ")) }
+        match &*self.0.lock() {
+            State { log: Some(Err(problem)), .. } => Err(problem.to_string()),
+            State { log: Some(Ok(())), holds: 0, .. } => Ok(()),
+            _ => Err("starting: a topic or source is not open yet".into()),
+        }
     }
 }
 
-impl Condition {
-    pub fn fail(&self, why: impl ToString) {
-        self.readiness.0.lock().insert(self.subject.clone(), why.to_string());
-    }
-
-    pub fn meet(&self) {
-        self.readiness.0.lock().remove(&self.subject);
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.0.lock().holds -= 1;
     }
 }
 
-/// Keeps a topic in existence, if it is Fanwire's to create, and reports whether it is in reach.
-pub async fn tend_topic(log: Log, spec: TopicSpec, condition: Condition) {
-    let doing = format!("reach topic {}", spec.name);
-    let report = |error: &LogError| condition.fail(error);
+/// Keeps a topic in existence, if it is Fanwire's to create, and reports any problem reaching it.
+pub async fn tend_topic(log: Log, spec: TopicSpec, report: impl FnMut(Option<&LogError>)) {
+    let (doing, report) = (format!("reach topic {}", spec.name), Mutex::new(report));
+    let fail = |error: &LogError| report.lock()(Some(error));
     loop {
-        persist(&doing, || async { log.ensure(&spec).await.inspect_err(report) }).await;
-        condition.meet();
+        persist(&doing, || async { log.ensure(&spec).await.inspect_err(fail) }).await;
+        report.lock()(None);
         loop {
             sleep(CHECK_INTERVAL).await;
-            if log.extent(&spec.name).await.inspect_err(report).is_err() {
+            if log.extent(&spec.name).await.inspect_err(fail).is_err() {
                 break;
             }
         }

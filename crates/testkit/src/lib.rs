@@ -24,12 +24,12 @@ pub use archive::{Archive, ArchivedRow};
 pub use client::Client;
 pub use frame::{Cursor, Frame, Malformed, Message, Placement, SubId};
 pub use kafka::{Kafka, KafkaRecord};
-pub use node::{Node, Role};
+pub use node::{Coordinators, Node, Role};
 pub use port::Port;
 pub use process::Process;
 pub use rabbit::Rabbit;
 pub use server::{KafkaCluster, Server, ServerKind, script};
-pub use stack::{JWT_SECRET, PUBLISH_KEY, Stack, token};
+pub use stack::{ADMIN_KEY, JWT_SECRET, PUBLISH_KEY, Stack, token};
 pub use wait::{PATIENCE, eventually};
 
 /// A name that is free on every server, and valid for a topic, queue or database.

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::{Client, Message, PATIENCE, PUBLISH_KEY, Placement, Port, Process, Settings};
+use crate::{ADMIN_KEY, Client, Message, PATIENCE, PUBLISH_KEY, Placement, Port, Process, Settings};
 
 const CONFIG_FILE: &str = "fanwire.toml";
 
@@ -19,6 +19,7 @@ const CONFIG_FILE: &str = "fanwire.toml";
 pub enum Role {
     Ingest,
     Edge,
+    Coordinator,
     /// `fanwire run`.
     All,
 }
@@ -28,6 +29,7 @@ impl Role {
         match self {
             Self::Ingest => ("fanwire-ingest", &["-c", CONFIG_FILE]),
             Self::Edge => ("fanwire-edge", &["-c", CONFIG_FILE]),
+            Self::Coordinator => ("fanwire-coordinator", &["-c", CONFIG_FILE]),
             Self::All => ("fanwire", &["run", "-c", CONFIG_FILE]),
         }
     }
@@ -55,11 +57,13 @@ pub struct Node {
     process: Process,
     edge: Port,
     ingest: Port,
+    coordinator: Port,
     http: reqwest::Client,
 }
 
 impl Node {
-    /// Starts a node and waits until it is ready. It is given its `listen` addresses here.
+    /// Starts a node and waits until it is ready. It is given its `listen` addresses here, and
+    /// unless the config names [`Coordinators`], it dials only its own.
     pub async fn start(role: Role, config: &str) -> Result<Self> {
         let mut node = Self::new(role, config)?;
         node.restart().await?;
@@ -68,21 +72,21 @@ impl Node {
 
     /// A node that is not running yet: see [`Process::spawn`].
     pub fn new(role: Role, config: &str) -> Result<Self> {
-        let (edge, ingest) = (Port::reserve()?, Port::reserve()?);
+        let (edge, ingest, coordinator) = (Port::reserve()?, Port::reserve()?, Port::reserve()?);
         let (binary, arguments) = role.command();
-        let port = if role == Role::Ingest { &ingest } else { &edge };
+        let port = match role { Role::Ingest => &ingest, Role::Coordinator => &coordinator, Role::Edge | Role::All => &edge };
         let name = format!("{binary}-{}", port.number());
         let process = Process::new(name, role.binary()?, arguments.iter().copied())?;
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
-        let node = Self { role, process, edge, ingest, http: http.build()? };
+        let node = Self { role, process, edge, ingest, coordinator, http: http.build()? };
         node.configure(config)?;
         Ok(node)
     }
 
-    /// Replaces the config file, for the next start.
+    /// Replaces the config file, for a reload or the next start.
     pub fn configure(&self, config: &str) -> Result<()> {
         let mut file: toml::Table = config.parse()?;
-        for (role, port) in [("edge", &self.edge), ("ingest", &self.ingest)] {
+        for (role, port) in [("edge", &self.edge), ("ingest", &self.ingest), ("coordinator", &self.coordinator)] {
             let section = file.entry(role).or_insert(toml::Table::new().into());
             let section = section.as_table_mut().context("a role's settings are a table")?;
             section.insert("listen".into(), port.address().to_string().into());
@@ -100,18 +104,21 @@ impl Node {
         self.ready().await
     }
 
-    /// Waits until each of its roles answers `/readyz` with success.
+    /// Waits until each of its roles answers `/readyz` with success. The coordinator of
+    /// [`Role::All`] is not waited for: few tests need it, and its calls wait by themselves.
     pub async fn ready(&mut self) -> Result<()> {
-        let roles =
-            [(Role::Ingest, self.ingest_url("/readyz")), (Role::Edge, self.edge_url("/readyz"))];
-        for (role, url) in roles {
-            if [role, Role::All].contains(&self.role) {
-                let probe = || {
-                    let request = self.http.get(&url);
-                    async { succeed(request).await.map(drop) }
-                };
-                self.process.wait_until(probe).await?;
-            }
+        let urls = match self.role {
+            Role::Ingest => vec![self.ingest_url("/readyz")],
+            Role::Edge => vec![self.edge_url("/readyz")],
+            Role::Coordinator => vec![self.coordinator_url("/readyz")],
+            Role::All => vec![self.ingest_url("/readyz"), self.edge_url("/readyz")],
+        };
+        for url in urls {
+            let probe = || {
+                let request = self.http.get(&url);
+                async { succeed(request).await.map(drop) }
+            };
+            self.process.wait_until(probe).await?;
         }
         Ok(())
     }
@@ -122,6 +129,10 @@ impl Node {
 
     pub fn ingest_address(&self) -> SocketAddr {
         self.ingest.address()
+    }
+
+    pub fn coordinator_address(&self) -> SocketAddr {
+        self.coordinator.address()
     }
 
     pub fn ws_url(&self) -> String {
@@ -136,6 +147,10 @@ impl Node {
         format!("http://{}{path}", self.ingest_address())
     }
 
+    pub fn coordinator_url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.coordinator_address())
+    }
+
     pub fn http(&self) -> &reqwest::Client {
         &self.http
     }
@@ -148,6 +163,20 @@ impl Node {
     /// A request to the publish API that carries [`PUBLISH_KEY`].
     pub fn api(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, self.ingest_url(path)).bearer_auth(PUBLISH_KEY)
+    }
+
+    /// A request to the admin API that carries [`ADMIN_KEY`].
+    pub fn admin(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, self.coordinator_url(path)).bearer_auth(ADMIN_KEY)
+    }
+
+    pub async fn admin_get(&self, path: &str) -> Result<Value> {
+        Ok(succeed(self.admin(Method::GET, path)).await?.json().await?)
+    }
+
+    /// `body` is JSON, or empty.
+    pub async fn admin_post(&self, path: &str, body: impl ToString) -> Result<Value> {
+        Ok(succeed(self.admin(Method::POST, path).body(body.to_string())).await?.json().await?)
     }
 
     pub async fn publish(
@@ -199,6 +228,29 @@ impl Node {
                 return Ok(messages);
             }
         }
+    }
+}
+
+/// Two replicas, and the config that makes other nodes dial them.
+#[derive(Debug)]
+pub struct Coordinators {
+    pub replicas: [Node; 2],
+    pub config: String,
+}
+
+impl Coordinators {
+    /// Starts neither yet. `config` may have no `[coordinator]` table.
+    pub fn new(config: &str) -> Result<Self> {
+        let replicas = [Node::new(Role::Coordinator, "")?, Node::new(Role::Coordinator, "")?];
+        let peers = replicas.each_ref().map(|replica| replica.coordinator_address().to_string());
+        let config = format!("coordinator.peers = {peers:?}\n{config}");
+        replicas.iter().try_for_each(|replica| replica.configure(&config))?;
+        Ok(Self { replicas, config })
+    }
+
+    pub async fn restart(&mut self) -> Result<()> {
+        let [first, second] = &mut self.replicas;
+        tokio::try_join!(first.restart(), second.restart()).map(drop)
     }
 }
 

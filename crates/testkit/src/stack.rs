@@ -10,6 +10,7 @@ use crate::{shared, unique};
 
 pub const JWT_SECRET: &str = "a secret for tests, long enough for HS256";
 pub const PUBLISH_KEY: &str = "a-publish-key-for-tests-and-nothing-else";
+pub const ADMIN_KEY: &str = "an-admin-key-for-tests-and-nothing-else";
 
 /// Signs `claims` with [`JWT_SECRET`]. Unless they have an `exp`, the token lasts a day.
 pub fn token(mut claims: Value) -> Result<String> {
@@ -69,6 +70,7 @@ impl Stack {
             ("redis.url", self.redis.as_deref()),
             ("auth.jwt_secret", Some(JWT_SECRET)),
             ("auth.publish_key", Some(PUBLISH_KEY)),
+            ("auth.admin_key", Some(ADMIN_KEY)),
         ];
         let lines = settings
             .into_iter()

@@ -97,9 +97,9 @@ impl Shard {
 
     pub(super) fn hold_demand(&mut self, app: &App) {
         if app.settings.on_demand {
-            self.demands
-                .entry(app.id)
-                .or_insert_with(|| self.context.control.demand(&app.stream.name, app.settings.linger));
+            self.demands.entry(app.id).or_insert_with(|| {
+                self.context.control.demand(&app.stream.name, app.settings.linger)
+            });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fanwire_model::wire::CloseCode;
+use fanwire_model::wire::{CloseCode, ErrorCode};
 
 use super::connection::Stage;
 use super::{Shard, subscriptions_of, tcp};
@@ -96,6 +96,19 @@ impl Shard {
                 self.fanout.send(id, frame::ping());
             }
             self.fanout.ping(id);
+        }
+        self.reclaim_rows(id);
+    }
+
+    /// A stalled client pins its snapshot in memory. It may, until that would cost others theirs.
+    fn reclaim_rows(&mut self, id: ClientId) {
+        for sub in self.fanout.stalled_in_rows(id) {
+            if self.context.recall().is_ok_and(|recall| recall.is_crowded()) {
+                let refusal = ErrorCode::Unavailable
+                    .because("the snapshot was not being read: ask for it again");
+                self.fanout.expel(id, sub, refusal);
+                self.forget_subscription(id, sub);
+            }
         }
     }
 }

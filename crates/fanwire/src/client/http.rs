@@ -1,4 +1,4 @@
-//! What the clients of the edge and the ingest share.
+//! What the clients of the three roles share.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;

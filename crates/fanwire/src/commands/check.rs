@@ -1,7 +1,7 @@
 //! `fanwire check`
 
 use anyhow::Result;
-use fanwire_config::{App, Config, SourceKind};
+use fanwire_config::{App, Config, Coordinator, SourceKind};
 
 use crate::output::{note, print_line};
 use crate::server::embedded_file;
@@ -13,6 +13,7 @@ pub fn run(file: &ConfigFile) -> Result<()> {
     print_line(format!("storage: {}", storage(&config)))?;
     print_line(format!("edge: {}", config.edge.listen))?;
     print_line(format!("ingest: {}", config.ingest.listen))?;
+    print_line(format!("coordinator: {}", coordinator(&config)))?;
     for (name, source) in &config.sources {
         let kind = match &source.kind {
             SourceKind::Http => "HTTP".into(),
@@ -40,20 +41,29 @@ fn storage(config: &Config) -> String {
     }
 }
 
+fn coordinator(config: &Config) -> String {
+    let Coordinator { listen, peers } = &config.coordinator;
+    match (&config.auth.admin_key, peers.as_slice()) {
+        (None, _) => format!("{listen}, refusing every call, as no `auth.admin_key` is set"),
+        (Some(_), []) => format!("{listen}, and nodes dial no one"),
+        (Some(_), peers) => format!("{listen}, and nodes dial {}", peers.join(", ")),
+    }
+}
+
 /// What is valid, but closed to everyone.
 fn warnings(config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
-    if config.auth.jwt_secret.is_none() {
+    if config.auth.jwt_secret.is_none() && config.auth.jwks_url.is_none() {
         let needs_token = |app: &App| !app.public || !app.publish.is_empty();
         for (name, _) in config.apps.iter().filter(|(_, app)| needs_token(app)) {
             warnings.push(format!(
-                "clients of app {name} need tokens, but no `auth.jwt_secret` is set"
+                "clients of app {name} need tokens, but no `auth.jwt_secret` is set, nor `auth.jwks_url`"
             ));
         }
     }
     if config.auth.publish_key.is_none() {
         for (name, source) in &config.sources {
-            if matches!(source.kind, SourceKind::Http) {
+            if matches!(source.kind, SourceKind::Http) && source.publish_key.is_none() {
                 warnings
                     .push(format!("source {name} needs a key, but no `auth.publish_key` is set"));
             }

@@ -1,5 +1,6 @@
 //! The subcommands of `fanwire`, besides `run`.
 
+pub mod admin;
 pub mod check;
 pub mod demo;
 pub mod feed;

@@ -1,7 +1,11 @@
 //! The real binaries on real servers, seen from outside. One test binary, so that it links once.
 
+#![cfg(test)]
+
 mod ingest;
 mod pipeline;
 mod edge;
 mod resume;
 mod snapshots;
+mod sse;
+mod tokens;

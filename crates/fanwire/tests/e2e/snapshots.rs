@@ -209,3 +209,17 @@ async fn latest_with_an_expired_cursor_starts_again_from_a_snapshot() -> Result<
     assert_eq!(shown(&client.until_live().await?), ["a=2", "b=3"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stalled_snapshot_is_given_up_when_it_crowds_out_others() -> Result<()> {
+    let settings = "edge.heartbeat = \"1s\"\nedge.cache_size = \"4MiB\"\napps.news.public = true";
+    let node = Node::start(Role::All, &Stack::embedded().config(settings)).await?;
+    for channel in ["a", "b", "c"] {
+        node.publish("news", channel, "x".repeat(750_000)).await?;
+    }
+    let mut stalled = node.connect(None).await?;
+    stalled.subscribe_with("news:**", json!({"snapshot": true, "credit": 0})).await?;
+    assert_eq!(stalled.expect("unsubscribed").await?["retry"], true);
+    assert_eq!(opening(&node, "news:*", json!({"snapshot": true})).await?.len(), 3);
+    Ok(())
+}

@@ -1,1 +1,111 @@
-//! The control topic.
+//! The control topic: bans, revocations and demand, which must hold with no coordinator up.
+//!
+//! Every node reads all of it into memory. `docs/formats/control.md` describes the records.
+
+mod demand;
+mod leases;
+mod mirror;
+mod moderation;
+mod record;
+mod sanctions;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use fanwire_log::{Log, LogError, Publisher};
+use fanwire_model::TopicSpec;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+
+use self::demand::Wants;
+pub use self::demand::{Demand, Wanted};
+use self::mirror::View;
+pub use self::sanctions::{Ban, Standing};
+
+/// How long a lease lasts unless it is renewed. The other intervals are fractions of it.
+const LEASE_TERM: Duration = Duration::from_secs(45);
+
+/// Notices that a receiver of [`Control::sanctions`] may fall behind by.
+const MAX_UNREAD_SANCTIONS: usize = 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ControlError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Full(String),
+    /// What was asked may still take effect, and is safe to ask again.
+    #[error("the control topic is unavailable: {0}")]
+    Unavailable(String),
+}
+
+impl From<LogError> for ControlError {
+    fn from(error: LogError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+/// A handle that is cheap to clone.
+#[derive(Clone)]
+pub struct Control(Arc<Shared>);
+
+struct Shared {
+    log: Log,
+    topic: TopicSpec,
+    node_id: String,
+    lease_term: Duration,
+    /// Made on first use, since many nodes never write.
+    publisher: OnceLock<Publisher>,
+    view: watch::Sender<View>,
+    sanctions: broadcast::Sender<Option<String>>,
+    wants: Wants,
+}
+
+impl Control {
+    /// Follows the topic until `stop`, through any outage. Needs a Tokio runtime.
+    ///
+    /// Leases are left to expire on `stop`, which gives this node's clients time to move.
+    pub fn start(log: Log, topic: TopicSpec, node_id: String, stop: CancellationToken) -> Self {
+        Self::with_lease_term(log, topic, node_id, LEASE_TERM, stop)
+    }
+
+    fn with_lease_term(
+        log: Log,
+        topic: TopicSpec,
+        node_id: String,
+        lease_term: Duration,
+        stop: CancellationToken,
+    ) -> Self {
+        let control = Self(Arc::new(Shared {
+            log,
+            topic,
+            node_id,
+            lease_term,
+            publisher: OnceLock::new(),
+            view: watch::Sender::default(),
+            sanctions: broadcast::Sender::new(MAX_UNREAD_SANCTIONS),
+            wants: Wants::default(),
+        }));
+        let this = control.clone();
+        tokio::spawn(stop.run_until_cancelled_owned(async move {
+            tokio::join!(this.0.follow(), this.0.tend(), this.0.keep_leases())
+        }));
+        control
+    }
+
+    /// Resolves once this node has read all that the topic held when it started.
+    pub async fn loaded(&self) {
+        self.0.until(|view| view.is_loaded.then_some(())).await;
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.0.view.borrow().is_loaded
+    }
+}
+
+fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}

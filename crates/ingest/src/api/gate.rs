@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::{DefaultBodyLimit, FromRequestParts, RawPathParams, Request};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use fanwire_config::Secret;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use futures_util::StreamExt;
+use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
+
+use super::keys::Keys;
 
 /// The bodies of all requests in progress, together.
 const MAX_HELD_BYTES: usize = 256 << 20;
@@ -22,16 +25,16 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Gate {
-    key: Arc<Option<Secret>>,
+    keys: Arc<RwLock<Keys>>,
     room: Arc<Semaphore>,
 }
 
 impl Gate {
-    pub fn new(key: Option<Secret>) -> Self {
-        Self { key: key.into(), room: Semaphore::new(MAX_HELD_BYTES).into() }
+    pub fn new(keys: Arc<RwLock<Keys>>) -> Self {
+        Self { keys, room: Semaphore::new(MAX_HELD_BYTES).into() }
     }
 
-    /// Lets through to `routes` only requests with the key, their bodies already in memory.
+    /// Lets through to `routes` only requests with a key, their bodies already in memory.
     pub fn guard<S: Clone + Send + Sync + 'static>(
         &self,
         routes: Router<S>,
@@ -56,8 +59,8 @@ impl Gate {
         request: Request,
         max_bytes: usize,
     ) -> Result<(Request, OwnedSemaphorePermit), Refusal> {
-        self.authorize(request.headers())?;
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        self.authorize(&mut head).await?;
         let mut chunks = body.into_data_stream();
         let read = timeout(BODY_TIMEOUT, self.read(&head.headers, &mut chunks, max_bytes)).await;
         match read {
@@ -76,22 +79,19 @@ impl Gate {
         }
     }
 
-    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let Some(key) = &*self.key else {
-            let why = "publishing is off, since the config has no auth.publish_key";
-            return Err(ErrorCode::Unauthorized.because(why));
-        };
-        let offered = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        match offered {
-            Some((_, offered)) if key.matches(offered.trim_start()) => Ok(()),
-            Some(_) => Err(ErrorCode::Unauthorized.because("the publish key is wrong")),
-            None => {
-                Err(ErrorCode::Unauthorized.because("send `Authorization: Bearer <publish key>`"))
-            }
+    /// A gRPC call names its app or source in its body, so it checks the scope itself.
+    async fn authorize(&self, head: &mut Parts) -> Result<(), Refusal> {
+        let scope = self.keys.read().scope(&head.headers)?;
+        match RawPathParams::from_request_parts(head, &()).await {
+            Ok(path) => path.iter().try_for_each(|parameter| match parameter {
+                ("app", name) => scope.admit_to_app(name),
+                ("source", name) => scope.admit_to_source(name),
+                _ => Ok(()),
+            })?,
+            Err(_unreadable) => scope.admit_anywhere()?,
         }
+        head.extensions.insert(scope);
+        Ok(())
     }
 
     async fn read(
@@ -133,7 +133,13 @@ impl Gate {
 
 #[cfg(test)]
 mod tests {
+    use fanwire_config::Config;
+
     use super::*;
+
+    fn gate(config: &str) -> Gate {
+        Gate::new(Arc::new(Keys::new(&Config::parse(config, "f.toml").unwrap()).into()))
+    }
 
     fn request(authorization: &str, body: &'static str) -> Request {
         Request::builder().header(header::AUTHORIZATION, authorization).body(body.into()).unwrap()
@@ -141,14 +147,13 @@ mod tests {
 
     #[tokio::test]
     async fn with_no_key_configured_no_one_may_publish() {
-        let refusal = Gate::new(None).admit(request("Bearer ", ""), 8).await.unwrap_err();
+        let refusal = gate("").admit(request("Bearer ", ""), 8).await.unwrap_err();
         assert!(refusal.message.contains("auth.publish_key"), "{refusal}");
     }
 
     #[tokio::test]
     async fn bodies_share_one_bound_and_give_their_room_back() {
-        let gate =
-            Gate { room: Semaphore::new(8).into(), ..Gate::new(Some("k".to_owned().into())) };
+        let gate = Gate { room: Semaphore::new(8).into(), ..gate("auth.publish_key = 'k'") };
         let admit = || gate.admit(request("bearer k", "12345"), 8);
         let first = admit().await.unwrap();
         assert_eq!(admit().await.unwrap_err().code, ErrorCode::Unavailable);

@@ -9,15 +9,17 @@ use fanwire_proto::outcome::Fate;
 use fanwire_proto::publisher_server::{Publisher, PublisherServer};
 use tonic::{Code, Request, Response, Status};
 
-use super::publishing::{Change, Publishing, check_count, parse_id};
+use super::Api;
+use super::keys::Scope;
+use super::publishing::{Change, check_count, parse_id};
 use crate::source::Raw;
 
 pub const ROUTE: &str = "/fanwire.v1.Publisher/{method}";
 
-pub struct Service(Arc<Publishing>);
+pub struct Service(Arc<Api>);
 
-pub fn service(publishing: Arc<Publishing>) -> PublisherServer<Service> {
-    PublisherServer::new(Service(publishing))
+pub fn service(api: Arc<Api>) -> PublisherServer<Service> {
+    PublisherServer::new(Service(api))
 }
 
 pub fn status(refusal: Refusal) -> Status {
@@ -38,6 +40,7 @@ impl Publisher for Service {
         &self,
         request: Request<proto::PublishRequest>,
     ) -> Result<Response<proto::Placement>, Status> {
+        admit(&request, |scope| scope.admit_to_app(&request.get_ref().app))?;
         let proto::PublishRequest { app, channel, payload, id } = request.into_inner();
         self.apply(&app, proto::Change { channel, payload, id, delete: false }).await
     }
@@ -46,6 +49,7 @@ impl Publisher for Service {
         &self,
         request: Request<proto::DeleteRequest>,
     ) -> Result<Response<proto::Placement>, Status> {
+        admit(&request, |scope| scope.admit_to_app(&request.get_ref().app))?;
         let proto::DeleteRequest { app, channel, id } = request.into_inner();
         self.apply(&app, proto::Change { channel, id, delete: true, ..Default::default() }).await
     }
@@ -54,9 +58,10 @@ impl Publisher for Service {
         &self,
         request: Request<proto::PublishBatchRequest>,
     ) -> Result<Response<proto::PublishBatchReply>, Status> {
+        admit(&request, |scope| scope.admit_to_app(&request.get_ref().app))?;
         let proto::PublishBatchRequest { app, changes } = request.into_inner();
         let changes = convert_all(changes, change).map_err(status)?;
-        let placements = self.0.publish_all(&app, changes).await.map_err(status)?;
+        let placements = self.0.publishing().publish_all(&app, changes).await.map_err(status)?;
         let placements = placements.into_iter().map(placement).collect();
         Ok(Response::new(proto::PublishBatchReply { placements }))
     }
@@ -65,9 +70,10 @@ impl Publisher for Service {
         &self,
         request: Request<proto::FeedRequest>,
     ) -> Result<Response<proto::FeedReply>, Status> {
+        admit(&request, |scope| scope.admit_to_source(&request.get_ref().source))?;
         let proto::FeedRequest { source, messages } = request.into_inner();
         let messages = convert_all(messages, raw).map_err(status)?;
-        let outcomes = self.0.feed(&source, &messages).await.map_err(status)?;
+        let outcomes = self.0.publishing().feed(&source, &messages).await.map_err(status)?;
         let outcomes = outcomes.into_iter().map(|outcome| proto::Outcome {
             fate: Some(match outcome {
                 Ok(journalled) => Fate::Journalled(placement(journalled)),
@@ -84,9 +90,23 @@ impl Service {
         app: &str,
         asked: proto::Change,
     ) -> Result<Response<proto::Placement>, Status> {
-        let landed = self.0.publish(app, change(asked).map_err(status)?).await.map_err(status)?;
+        let landed = self
+            .0
+            .publishing()
+            .publish(app, change(asked).map_err(status)?)
+            .await
+            .map_err(status)?;
         Ok(Response::new(placement(landed)))
     }
+}
+
+/// Checks the scope that the gate found for the caller's key.
+fn admit<T>(
+    request: &Request<T>,
+    check: impl FnOnce(&Scope) -> Result<(), Refusal>,
+) -> Result<(), Status> {
+    let scope = request.extensions().get::<Arc<Scope>>().cloned().unwrap_or_default();
+    check(&scope).map_err(status)
 }
 
 fn convert_all<T, U>(

@@ -13,12 +13,11 @@ use fanwire_model::wire::{ErrorCode, Refusal};
 use serde::Serialize;
 
 use super::publishing::{Change, Publishing, parse_id};
-use super::{Refused, ndjson};
+use super::{Api, Refused, ndjson};
 use crate::source::Raw;
 
 const NDJSON_TYPES: [&str; 3] = ["application/x-ndjson", "application/ndjson", "application/jsonl"];
 
-type Api = State<Arc<Publishing>>;
 type ChannelPath = Result<Path<(String, String)>, PathRejection>;
 
 #[derive(Default, Serialize)]
@@ -38,20 +37,20 @@ struct RejectedLine {
 }
 
 pub async fn publish(
-    State(api): Api,
+    State(api): State<Arc<Api>>,
     path: ChannelPath,
     headers: HeaderMap,
     payload: Bytes,
 ) -> Result<Json<Placement>, Refused> {
-    change(&api, path, &headers, Some(payload)).await
+    change(&api.publishing(), path, &headers, Some(payload)).await
 }
 
 pub async fn delete(
-    State(api): Api,
+    State(api): State<Arc<Api>>,
     path: ChannelPath,
     headers: HeaderMap,
 ) -> Result<Json<Placement>, Refused> {
-    change(&api, path, &headers, None).await
+    change(&api.publishing(), path, &headers, None).await
 }
 
 async fn change(
@@ -66,13 +65,13 @@ async fn change(
 }
 
 pub async fn feed(
-    State(api): Api,
+    State(api): State<Arc<Api>>,
     path: Result<Path<String>, PathRejection>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, Refused> {
     let Path(source) = path.map_err(|why| ErrorCode::BadRequest.because(why))?;
-    let key = idempotency_key(&headers)?;
+    let (api, key) = (api.publishing(), idempotency_key(&headers)?);
     if is_ndjson(&headers) {
         return Ok(Json(feed_lines(&api, &source, key, &body).await?).into_response());
     }

@@ -3,11 +3,11 @@
 mod gate;
 mod grpc;
 mod http;
+mod keys;
 mod ndjson;
 mod publishing;
 mod server;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::http::{StatusCode, header};
@@ -18,11 +18,13 @@ use fanwire_config::Config;
 use fanwire_log::Log;
 use fanwire_model::limits::MAX_PAYLOAD_BYTES;
 use fanwire_model::wire::{ErrorCode, Refusal};
+use parking_lot::RwLock;
 
 use self::gate::Gate;
+use self::keys::Keys;
 use self::publishing::Publishing;
 pub use self::server::serve;
-use crate::Opened;
+use crate::crew::Prepared;
 use crate::readiness::Readiness;
 
 /// More than a payload may be, so that a batch fits and a message too large can be a dead letter.
@@ -30,19 +32,38 @@ const MAX_FEED_BODY_BYTES: usize = 32 << 20;
 /// The limit that gRPC implementations share by default.
 const MAX_GRPC_BODY_BYTES: usize = 4 << 20;
 
-pub fn router(
-    config: &Config,
-    log: &Log,
-    opened: BTreeMap<String, Opened>,
-    readiness: Readiness,
-) -> Router {
-    let publishing = Arc::new(Publishing::new(config, log, opened));
-    let gate = Gate::new(config.auth.publish_key.clone());
+/// What the API takes from the config. A request that is under way keeps what it began with.
+pub struct Api {
+    log: Log,
+    keys: Arc<RwLock<Keys>>,
+    publishing: RwLock<Arc<Publishing>>,
+}
 
+impl Api {
+    /// `opened` tells when a source may accept messages.
+    pub fn new(config: &Config, log: Log, opened: impl Fn(&str) -> Option<Prepared>) -> Self {
+        let publishing = Arc::new(Publishing::new(config, &log, opened, None)).into();
+        Self { log, keys: Arc::new(Keys::new(config).into()), publishing }
+    }
+
+    pub fn adjust(&self, config: &Config, opened: impl Fn(&str) -> Option<Prepared>) {
+        let before = self.publishing();
+        let publishing = Publishing::new(config, &self.log, opened, Some(&before));
+        *self.publishing.write() = Arc::new(publishing);
+        *self.keys.write() = Keys::new(config);
+    }
+
+    fn publishing(&self) -> Arc<Publishing> {
+        self.publishing.read().clone()
+    }
+}
+
+pub fn router(api: Arc<Api>, readiness: Readiness) -> Router {
+    let gate = Gate::new(api.keys.clone());
     let channels = Router::new()
         .route("/v1/apps/{app}/channels/{*channel}", post(http::publish).delete(http::delete));
     let sources = Router::new().route("/v1/sources/{source}", post(http::feed));
-    let grpc = Router::new().route_service(grpc::ROUTE, grpc::service(publishing.clone()));
+    let grpc = Router::new().route_service(grpc::ROUTE, grpc::service(api.clone()));
     let ready = async move || match readiness.check() {
         Ok(()) => "ok\n".into_response(),
         Err(problems) => Refused(ErrorCode::Unavailable.because(problems)).into_response(),
@@ -63,7 +84,7 @@ pub fn router(
             let refusal = ErrorCode::BadRequest.because("this path does not take that method");
             (StatusCode::METHOD_NOT_ALLOWED, Json(refusal))
         })
-        .with_state(publishing)
+        .with_state(api)
 }
 
 /// A refusal as an HTTP response.

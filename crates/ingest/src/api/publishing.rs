@@ -1,18 +1,19 @@
 //! What the API does, whichever protocol asked.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fanwire_config::{Config, SourceKind, Topic};
+use fanwire_jq::SourceProgram;
 use fanwire_log::{Log, LogError, Publisher, Record};
 use fanwire_model::limits::{MAX_ID_BYTES, MAX_PAYLOAD_BYTES};
 use fanwire_model::wire::{ErrorCode, Refusal};
 use fanwire_model::{Placement, channel};
 use tokio::time::timeout;
 
-use crate::Opened;
+use crate::crew::Prepared;
 use crate::source::{self, Intake, Raw, Verdict};
 
 /// In one request. A retry's twins must lie within the duplicate window.
@@ -30,16 +31,17 @@ pub struct Change {
 }
 
 pub struct Publishing {
-    apps: BTreeMap<String, Outlet>,
+    apps: BTreeMap<String, Arc<Outlet>>,
     /// `None` for a source that reads a broker.
-    sources: BTreeMap<String, Option<HttpSource>>,
-    dead_letters: Outlet,
+    sources: BTreeMap<String, Option<Arc<HttpSource>>>,
+    dead_letters: Arc<Outlet>,
 }
 
 struct HttpSource {
+    program: SourceProgram,
     intake: Intake,
     journal: Outlet,
-    opened: Opened,
+    opened: Prepared,
 }
 
 /// Each topic has its own publisher, so that one that is stuck fills no other's queue.
@@ -50,20 +52,38 @@ struct Outlet {
 }
 
 impl Publishing {
-    pub fn new(config: &Config, log: &Log, opened: BTreeMap<String, Opened>) -> Self {
+    /// Takes over from `before` whatever has not changed, with its producer and its sandbox.
+    pub fn new(
+        config: &Config,
+        log: &Log,
+        opened: impl Fn(&str) -> Option<Prepared>,
+        before: Option<&Self>,
+    ) -> Self {
         let apps = config.apps.iter().map(|(name, app)| {
-            (name.clone(), Outlet::new(log, &app.topic, app.formatter.is_none()))
+            let kept = before.and_then(|before| before.apps.get(name).cloned());
+            let kept = kept.filter(|outlet| outlet.topic == app.topic.name);
+            let new = || Arc::new(Outlet::new(log, &app.topic, app.formatter.is_none()));
+            (name.clone(), kept.unwrap_or_else(new))
         });
-        let sources = opened.into_iter().map(|(name, opened)| {
-            let source = config.sources.get(&name);
-            let http =
-                source.filter(|source| matches!(source.kind, SourceKind::Http)).map(|source| {
-                    let intake = Intake::new(&name, &source.program);
-                    HttpSource { intake, journal: Outlet::new(log, &source.journal, true), opened }
-                });
-            (name, http)
+        let sources = config.sources.iter().map(|(name, source)| {
+            let opened = opened(name).filter(|_| source.kind == SourceKind::Http);
+            let http = opened.map(|opened| {
+                let kept = before.and_then(|before| before.sources.get(name)?.clone());
+                kept.filter(|kept| kept.program == source.program).unwrap_or_else(|| {
+                    Arc::new(HttpSource {
+                        program: source.program.clone(),
+                        intake: Intake::new(name, &source.program),
+                        journal: Outlet::new(log, &source.journal, true),
+                        opened,
+                    })
+                })
+            });
+            (name.clone(), http)
         });
-        let dead_letters = Outlet::new(log, &config.dead_letters, false);
+        let dead_letters = match before {
+            Some(before) => before.dead_letters.clone(),
+            None => Arc::new(Outlet::new(log, &config.dead_letters, false)),
+        };
         Self { apps: apps.collect(), sources: sources.collect(), dead_letters }
     }
 
@@ -134,6 +154,7 @@ impl Publishing {
     fn app(&self, name: &str) -> Result<&Outlet, Refusal> {
         self.apps
             .get(name)
+            .map(Arc::as_ref)
             .ok_or_else(|| ErrorCode::NotFound.because(format!("no app is named `{name}`")))
     }
 

@@ -6,14 +6,17 @@
 
 mod audit;
 mod ledger;
+mod on_demand;
 mod progress;
 mod series;
 mod shift;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fanwire_config::{App, Config};
+use fanwire_fleet::{Control, Environment};
 use fanwire_log::Log;
 use fanwire_model::{Epoch, Partition};
 use futures_util::StreamExt;
@@ -25,46 +28,74 @@ use tracing::{Instrument, info, info_span};
 use self::progress::Progress;
 use self::shift::Shift;
 use crate::retry::persist;
+use crate::status::{Gauge, Meters};
 
-/// What the formatters of one app share.
-pub struct Formatter {
-    log: Log,
+/// All that an app's formatters take from the part of the config that reloads.
+#[derive(Clone, PartialEq)]
+pub struct Assignment {
     app: String,
     settings: fanwire_config::Formatter,
-    journal_topic: String,
+    pub journal_topic: String,
     app_topic: String,
-    dead_letter_topic: String,
-    group: String,
-    checkpoint_name: String,
+    /// Present for an on-demand app.
+    keep: Option<Duration>,
 }
 
-impl Formatter {
+impl Assignment {
     /// `None` for an app that has no source.
-    pub fn new(config: &Config, log: &Log, name: &str, app: &App) -> Option<Self> {
+    pub fn new(config: &Config, name: &str, app: &App) -> Option<Self> {
         let settings = app.formatter.clone()?;
         Some(Self {
-            log: log.clone(),
             app: name.to_owned(),
             journal_topic: config.sources.get(&settings.source)?.journal.name.clone(),
             settings,
             app_topic: app.topic.name.clone(),
-            dead_letter_topic: config.dead_letters.name.clone(),
-            group: format!("{}.format.{name}", config.prefix()),
-            checkpoint_name: format!("{}.formatted.{name}", config.prefix()),
+            keep: app.on_demand.then_some(app.keep),
         })
     }
 
     pub fn source(&self) -> &str {
         &self.settings.source
     }
+}
+
+/// What the formatters of one app share.
+pub struct Formatter {
+    assignment: Assignment,
+    log: Log,
+    control: Control,
+    meters: Arc<Meters>,
+    dead_letter_topic: String,
+    group: String,
+    checkpoint_name: String,
+}
+
+impl Formatter {
+    pub fn new(
+        config: &Config,
+        environment: &Environment,
+        meters: Arc<Meters>,
+        assignment: Assignment,
+    ) -> Self {
+        Self {
+            log: environment.log.clone(),
+            control: environment.control.clone(),
+            meters,
+            dead_letter_topic: config.dead_letters.name.clone(),
+            group: format!("{}.format.{}", config.prefix(), assignment.app),
+            checkpoint_name: format!("{}.formatted.{}", config.prefix(), assignment.app),
+            assignment,
+        }
+    }
 
     /// Fixes where a new app begins, and returns the journal's epoch. The source must accept
     /// nothing until this is done, or "from now" could come to mean after its first messages.
     pub async fn enrol(&self) -> anyhow::Result<Epoch> {
         // Read before the check, so that a replica that loses the race saves an early position.
-        let journal = self.log.extent(&self.journal_topic).await?;
+        let journal = self.log.extent(&self.assignment.journal_topic).await?;
         if !self.has_checkpoint(0).await? {
-            let beginning = if self.settings.backfill { &journal.start } else { &journal.end };
+            let beginning =
+                if self.assignment.settings.backfill { &journal.start } else { &journal.end };
             // Partition 0 stands for the whole app, so it is saved last.
             for partition in (0..beginning.len() as Partition).rev() {
                 if !self.has_checkpoint(partition).await? {
@@ -73,7 +104,8 @@ impl Formatter {
                         .await?;
                 }
             }
-            info!(app = self.app, backfill = self.settings.backfill, "enrolled a new app");
+            let Assignment { app, settings, .. } = &self.assignment;
+            info!(app, backfill = settings.backfill, "enrolled a new app");
         }
         Ok(journal.epoch)
     }
@@ -82,7 +114,7 @@ impl Formatter {
     /// that [`Self::enrol`] gave.
     pub async fn run(self, journal: Epoch, stop: CancellationToken) {
         let this = Arc::new(self);
-        let mut membership = this.log.join(&this.group, &this.journal_topic);
+        let mut membership = this.log.join(&this.group, &this.assignment.journal_topic);
         let mut assigned = BTreeMap::<Partition, CancellationToken>::new();
         let mut actors = FuturesUnordered::new();
         loop {
@@ -100,7 +132,7 @@ impl Formatter {
             for partition in partitions {
                 assigned.entry(partition).or_insert_with(|| {
                     let revoke = stop.child_token();
-                    let span = info_span!("formatter", app = this.app, partition);
+                    let span = info_span!("formatter", app = this.assignment.app, partition);
                     let actor = this.clone().format(partition, journal.clone(), revoke.clone());
                     actors.push(AbortOnDropHandle::new(tokio::spawn(actor.instrument(span))));
                     revoke
@@ -118,10 +150,19 @@ impl Formatter {
         journal: Epoch,
         stop: CancellationToken,
     ) {
+        let Assignment { app, journal_topic, keep, .. } = &self.assignment;
+        let gauge = self.meters.gauge(app, journal_topic, partition);
+        match *keep {
+            Some(keep) => self.work_on_demand(&gauge, &journal, keep, &stop).await,
+            None => self.work(&gauge, &journal, &stop).await,
+        }
+    }
+
+    async fn work(&self, gauge: &Gauge, journal: &Epoch, stop: &CancellationToken) {
         let work_a_shift = async || {
-            let taking_over = Shift::take_over(&self, partition, &journal);
+            let taking_over = Shift::take_over(self, gauge, journal);
             match stop.run_until_cancelled(taking_over).await {
-                Some(shift) => shift?.work(&stop).await,
+                Some(shift) => shift?.work(stop).await,
                 None => Ok(()),
             }
         };
@@ -131,18 +172,18 @@ impl Formatter {
     }
 
     async fn has_checkpoint(&self, partition: Partition) -> anyhow::Result<bool> {
-        let (name, topic) = (&self.checkpoint_name, &self.journal_topic);
+        let (name, topic) = (&self.checkpoint_name, &self.assignment.journal_topic);
         Ok(self.log.load_checkpoint(name, topic, partition).await?.is_some())
     }
 
     async fn load(&self, partition: Partition) -> anyhow::Result<Option<Progress>> {
-        let (name, topic) = (&self.checkpoint_name, &self.journal_topic);
+        let (name, topic) = (&self.checkpoint_name, &self.assignment.journal_topic);
         let checkpoint = self.log.load_checkpoint(name, topic, partition).await?;
         checkpoint.as_ref().map(Progress::decode).transpose()
     }
 
     async fn save(&self, partition: Partition, progress: Progress) -> anyhow::Result<()> {
-        let (name, topic) = (&self.checkpoint_name, &self.journal_topic);
+        let (name, topic) = (&self.checkpoint_name, &self.assignment.journal_topic);
         Ok(self.log.save_checkpoint(name, topic, partition, &progress.encode()?).await?)
     }
 }

@@ -17,16 +17,17 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-use super::Formatter;
 use super::audit::Audit;
 use super::ledger::{Ledger, width_for};
 use super::progress::Progress;
+use super::{Assignment, Formatter};
 use crate::dead_letter::{self, DeadLetter, JournalPosition, Stage};
+use crate::status::Gauge;
 use crate::{DRAIN_TIMEOUT, after};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Kafka expires the offsets of a group that has no members and commits nothing.
-const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+pub const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(2);
 /// How far a certificate may trail, and so about how far a cold reader has to look back.
 const AUDIT_SLACK_OFFSETS: u64 = 4096;
@@ -43,7 +44,7 @@ pub struct Shift<'a> {
     topic_epoch: Epoch,
     ledger: Mutex<Ledger>,
     /// The journal offset before which everything is confirmed.
-    next: AtomicU64,
+    next: &'a AtomicU64,
     audit_due: Notify,
 }
 
@@ -63,15 +64,17 @@ impl<'a> Shift<'a> {
     /// Loads the checkpoint, and learns what has been written since.
     pub async fn take_over(
         formatter: &'a Formatter,
-        partition: Partition,
+        gauge: &'a Gauge,
         enrolled_in: &Epoch,
     ) -> anyhow::Result<Self> {
+        let partition = gauge.partition;
         // With no checkpoint, the partition is new, or else the journal was recreated and took
         // its checkpoints with it. The old epoch then makes the reader report that as a gap.
         let saved = formatter.load(partition).await?;
         let progress = saved.unwrap_or_else(|| Progress::starting_at(enrolled_in.clone(), 0));
-        let lineage = progress.lineage(&formatter.app, partition);
-        let audit = Audit::begin(&formatter.log, &formatter.app_topic).await?;
+        gauge.next.store(progress.next, Relaxed);
+        let lineage = progress.lineage(&formatter.assignment.app, partition);
+        let audit = Audit::begin(&formatter.log, &formatter.assignment.app_topic).await?;
         let topic_epoch = audit.extent.epoch.clone();
 
         let (ledger, next) = if let Some(ledger) = progress.ledger(lineage, &topic_epoch) {
@@ -90,19 +93,40 @@ impl<'a> Shift<'a> {
         // A replay must find the width that the outputs were spread with.
         let began_at = progress.advanced(next, &ledger, &topic_epoch);
         formatter.save(partition, began_at.clone()).await?;
-        info!(from = next, "formatting");
+        gauge.next.store(next, Relaxed);
         Ok(Self {
             formatter,
             partition,
             began_at,
             topic_epoch,
             ledger: Mutex::new(ledger),
-            next: AtomicU64::new(next),
+            next: &gauge.next,
             audit_due: Notify::new(),
         })
     }
 
+    /// Ends the shift by moving the checkpoint past what the journal took before `oldest_ms`.
+    /// Returns how many partitions the journal has.
+    pub async fn skip_to(self, oldest_ms: i64) -> anyhow::Result<u32> {
+        let Formatter { log, assignment: Assignment { journal_topic, .. }, .. } = self.formatter;
+        let journal = log.extent(journal_topic).await?;
+        let next = log.offset_at(journal_topic, &journal.epoch, self.partition, oldest_ms).await?;
+        let progress = self.progress();
+        if next > progress.next || journal.epoch != progress.journal {
+            info!(
+                from = progress.next,
+                to = next,
+                "skipping what no one asked for, and marking it"
+            );
+            self.mark_gap(&log.writer()?).await?;
+            let progress = progress.after_gap(GapReason::Skipped, journal.epoch, next);
+            self.formatter.save(self.partition, progress).await?;
+        }
+        Ok(journal.end.len() as u32)
+    }
+
     pub async fn work(self, stop: &CancellationToken) -> anyhow::Result<()> {
+        info!(from = self.began_at.next, "formatting");
         let finish = stop.child_token();
         tokio::select! {
             ended = self.work_and_hand_over(&finish) => ended,
@@ -132,7 +156,8 @@ impl<'a> Shift<'a> {
 
     /// Follows the journal up to its first gap.
     async fn format(&self, writer: &Writer, written: mpsc::Sender<Batch>) -> anyhow::Result<Gap> {
-        let Formatter { log, journal_topic, settings, .. } = self.formatter;
+        let Formatter { log, meters, assignment, .. } = self.formatter;
+        let Assignment { journal_topic, settings, .. } = assignment;
         let Progress { journal, next, .. } = &self.began_at;
         let mut follower =
             log.follow_partition(journal_topic, journal.clone(), self.partition, *next);
@@ -143,6 +168,7 @@ impl<'a> Shift<'a> {
                 Followed::Page(page) => page,
                 Followed::Gap { reason, cursor } => return Ok(Gap { reason, cursor }),
             };
+            meters.messages_read.fetch_add(page.entries.len() as u64, Relaxed);
             // A mark stands for a record that this version cannot read.
             let marked = page.entries.iter().position(|entry| entry.record.gap);
             let (mut rest, unread) = page.entries.split_at(marked.unwrap_or(page.entries.len()));
@@ -199,7 +225,8 @@ impl<'a> Shift<'a> {
                 self.ledger.lock().place(output.key.as_deref().unwrap_or_default(), offset);
             if let Some((partition, stamp)) = placed {
                 output.stamp = Some(stamp);
-                let receipt = writer.append(&self.formatter.app_topic, partition, output).await?;
+                let receipt =
+                    writer.append(&self.formatter.assignment.app_topic, partition, output).await?;
                 receipts.push((receipt, offset));
             }
         }
@@ -210,9 +237,14 @@ impl<'a> Shift<'a> {
         debug!(offset = entry.offset, reason, "dead letter");
         let placement = Placement { partition: self.partition, offset: entry.offset };
         let journal = JournalPosition { epoch: &self.began_at.journal, placement };
-        let stage = Stage::Formatter { app: &self.formatter.app, journal };
-        DeadLetter { reason, source: self.formatter.source(), stage, message: &entry.record }
-            .records()
+        let stage = Stage::Formatter { app: &self.formatter.assignment.app, journal };
+        DeadLetter {
+            reason,
+            source: self.formatter.assignment.source(),
+            stage,
+            message: &entry.record,
+        }
+        .records()
     }
 
     async fn confirm(&self, mut unconfirmed: mpsc::Receiver<Batch>) -> anyhow::Result<()> {
@@ -230,7 +262,7 @@ impl<'a> Shift<'a> {
 
     /// Any channel may have missed something, so every partition is told.
     async fn mark_gap(&self, writer: &Writer) -> Result<(), LogError> {
-        let Formatter { log, app_topic, .. } = self.formatter;
+        let Formatter { log, assignment: Assignment { app_topic, .. }, .. } = self.formatter;
         let ends = log.extent(app_topic).await?.end;
         let mark = Record { gap: true, ..Record::default() };
         let marks: Vec<_> = ends.iter().map(|(partition, _)| (partition, mark.clone())).collect();
@@ -258,7 +290,7 @@ impl<'a> Shift<'a> {
 
     /// Keeps the certificates recent, and ends the shift if the topic is recreated or grows.
     async fn audit(&self, finish: &CancellationToken) -> Infallible {
-        let Formatter { log, app_topic, .. } = self.formatter;
+        let Formatter { log, assignment: Assignment { app_topic, .. }, .. } = self.formatter;
         loop {
             let _due_or_late = timeout(AUDIT_INTERVAL, self.audit_due.notified()).await;
             let audited = async {

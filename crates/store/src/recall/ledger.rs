@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fanwire_model::Message;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::error::RecallError;
@@ -45,13 +45,22 @@ impl Ledger {
         Ok(())
     }
 
-    fn try_lend(&self, answer: &Arc<[Message]>, bytes: usize) -> bool {
+    pub fn is_half_full(&self) -> bool {
+        self.swept().bytes > self.max_bytes / 2
+    }
+
+    fn swept(&self) -> MutexGuard<'_, Lent> {
         let mut lent = self.lent.lock();
         if lent.swept.elapsed() >= SWEEP_INTERVAL {
             lent.answers.retain(|(answer, _)| answer.strong_count() > 0);
             lent.bytes = lent.answers.iter().map(|(_, bytes)| bytes).sum();
             lent.swept = Instant::now();
         }
+        lent
+    }
+
+    fn try_lend(&self, answer: &Arc<[Message]>, bytes: usize) -> bool {
+        let mut lent = self.swept();
         let fits = lent.bytes + bytes <= self.max_bytes;
         if fits {
             lent.bytes += bytes;
@@ -72,7 +81,9 @@ mod tests {
         let ledger = Ledger::new(3000, 2 * SWEEP_INTERVAL);
         let (first, second, third) = (answer(), answer(), answer());
         assert_eq!(ledger.lend(&first).await, Ok(()));
+        assert!(!ledger.is_half_full());
         assert_eq!(ledger.lend(&second).await, Ok(()));
+        assert!(ledger.is_half_full());
         assert!(matches!(ledger.lend(&third).await, Err(RecallError::Unavailable(_))));
         drop(first);
         assert_eq!(ledger.lend(&third).await, Ok(()));

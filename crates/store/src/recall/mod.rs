@@ -130,6 +130,11 @@ impl Recall {
         Ok(HistoryPage { messages: messages.to_vec(), before })
     }
 
+    /// Whether [`Rows`] that callers hold on to are close to keeping others from getting theirs.
+    pub fn is_crowded(&self) -> bool {
+        self.0.ledger.is_half_full()
+    }
+
     pub fn stats(&self) -> CacheStats {
         self.0.counters.read()
     }

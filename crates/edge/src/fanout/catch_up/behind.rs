@@ -40,6 +40,7 @@ pub(super) enum Phase {
     Rows {
         rows: Arc<[Message]>,
         sent: usize,
+        sent_when_asked: Option<usize>,
     },
     Replay,
 }
@@ -112,6 +113,12 @@ impl Behind {
         was_past
     }
 
+    /// Whether it holds rows and has taken none since this was last asked.
+    pub(super) fn is_stalled_in_rows(&mut self) -> bool {
+        let Phase::Rows { sent, sent_when_asked, .. } = &mut self.phase else { return false };
+        sent_when_asked.replace(*sent) == Some(*sent)
+    }
+
     /// The `ref` of a subscribe that has had no answer yet.
     pub fn take_unanswered(&mut self) -> Option<Ref> {
         let Phase::Opening { reference, .. } = &mut self.phase else { return None };
@@ -144,7 +151,7 @@ impl Behind {
         *self = *Self::fallen_at(rows.cursor);
         self.question = Some(question);
         if has_rows {
-            self.phase = Phase::Rows { rows: rows.messages, sent: 0 };
+            self.phase = Phase::Rows { rows: rows.messages, sent: 0, sent_when_asked: None };
         }
         Some(taken)
     }

@@ -3,13 +3,24 @@
 mod behind;
 mod turn;
 
+use fanwire_model::wire::SubId;
+
 pub use self::behind::{Behind, Taken};
 use self::turn::{Progress, Turn};
-use super::Fanout;
+use super::{ClientId, Fanout};
 
 impl Fanout {
     pub fn has_catching_up(&self) -> bool {
         self.clients.any_awake()
+    }
+
+    /// The subscriptions that hold rows and have taken none since this was last asked.
+    pub fn stalled_in_rows(&mut self, client: ClientId) -> Vec<SubId> {
+        let subscriptions =
+            self.clients.get(client).into_iter().flat_map(|it| &mut it.subscriptions);
+        subscriptions
+            .filter_map(|it| it.behind.as_mut()?.is_stalled_in_rows().then_some(it.id))
+            .collect()
     }
 
     /// Gives one client its turn. Returns false if none was waiting for one.

@@ -88,7 +88,7 @@ impl Turn<'_> {
 
     fn send_rows(&mut self, walker: &mut Walker<'_>) -> Progress {
         let Walker { sub, credit, selection, behind, .. } = walker;
-        let Phase::Rows { rows, sent } = &mut behind.phase else { return Progress::Made };
+        let Phase::Rows { rows, sent, .. } = &mut behind.phase else { return Progress::Made };
         let (mut frames, mut members) = (Vec::new(), Vec::new());
         let mut progress = Progress::Made;
         while let Some(row) = rows.get(*sent)

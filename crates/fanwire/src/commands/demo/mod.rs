@@ -3,13 +3,14 @@
 mod fleet;
 
 use std::fs::{self, Permissions};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
 use self::fleet::Fleet;
@@ -44,13 +45,15 @@ pub async fn run(args: Args) -> Result<()> {
         .permissions(Permissions::from_mode(0o700))
         .tempdir()
         .context("cannot create a temporary directory")?;
-    let any_port = (Ipv4Addr::LOCALHOST, 0).into();
-    let (edge, ingest) = (server::listen(any_port)?, server::listen(any_port)?);
+    let mut listeners = Vec::new();
+    for role in Role::ALL {
+        listeners.push((role, server::listen((Ipv4Addr::LOCALHOST, 0).into())?));
+    }
     let file = ConfigFile::at(directory.path().join("fanwire.toml"));
-    fs::write(file.path(), config_text(edge.local_addr()?, ingest.local_addr()?)?)?;
+    fs::write(file.path(), config_text(&listeners)?)?;
 
-    let server = Server::open(file.load()?).await?;
-    let serving = server.serve(vec![(Role::Ingest, ingest), (Role::Edge, edge)], &stop);
+    let server = Server::open(file.path(), file.load()?).await?;
+    let serving = server.serve(listeners, &stop);
     let showing = async {
         let _stop_the_server = stop.clone().drop_guard();
         stop.run_until_cancelled(show(&file, args.count)).await.unwrap_or(Ok(()))
@@ -59,17 +62,15 @@ pub async fn run(args: Args) -> Result<()> {
     served.and(shown)
 }
 
-fn config_text(edge: SocketAddr, ingest: SocketAddr) -> Result<String> {
-    let (jwt_secret, publish_key) = (random_key()?, random_key()?);
-    Ok(format!(
-        r#"edge.listen = "{edge}"
-ingest.listen = "{ingest}"
-auth.jwt_secret = "{jwt_secret}"
-auth.publish_key = "{publish_key}"
-
-{}"#,
-        include_str!("apps.toml")
-    ))
+fn config_text(listeners: &[(Role, TcpListener)]) -> Result<String> {
+    let mut text = String::new();
+    for (role, listener) in listeners {
+        text += &format!("{role}.listen = \"{}\"\n", listener.local_addr()?);
+    }
+    for key in ["jwt_secret", "publish_key", "admin_key"] {
+        text += &format!("auth.{key} = \"{}\"\n", random_key()?);
+    }
+    Ok(format!("{text}\n{}", include_str!("apps.toml")))
 }
 
 fn random_key() -> Result<String> {
@@ -138,6 +139,7 @@ In another terminal:
   export FANWIRE_CONFIG={config}
   {fanwire} tail 'delays:lines/*' --snapshot
   {fanwire} publish fleet:vehicles/mine/1 '{{"hello":"world"}}'
+  {fanwire} admin busiest
 "#
     ))
 }

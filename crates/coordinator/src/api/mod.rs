@@ -1,0 +1,65 @@
+//! All that the port serves, and the key that guards everything but the health checks.
+
+mod grpc;
+mod http;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use fanwire_config::{Config, ConfigWatch};
+use fanwire_fleet::api::{Refused, bearer, wrong_method};
+use fanwire_model::wire::{ErrorCode, Refusal};
+use tonic::Status;
+
+use crate::admin::Admin;
+use crate::link::Links;
+
+pub const NO_KEY: &str = "the admin API is off, since the config has no auth.admin_key";
+
+/// With the router comes a future that turns gRPC health to SERVING when the time comes.
+pub async fn router(
+    admin: Arc<Admin>,
+    links: Links,
+    config: ConfigWatch,
+) -> anyhow::Result<(Router, impl Future<Output = ()>)> {
+    let (grpc_health, reporting_health) = grpc::health(admin.clone()).await;
+    let guarded = http::routes(admin.clone())
+        .merge(grpc::routes(admin.clone(), links)?)
+        .fallback(async || {
+            Refused(ErrorCode::NotFound.because(
+                "no such path; the coordinator serves /v1/nodes, /v1/users/{user}/…, /v1/bans, \
+                 /v1/revoke, /v1/channels and /v1/rebalance",
+            ))
+        })
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(config, guard));
+    let ready = async move || admin.check_ready().map(|()| "ok\n").map_err(Refused);
+    let open = grpc_health.route("/healthz", get("ok\n")).route("/readyz", get(ready));
+    Ok((open.merge(guarded), reporting_health))
+}
+
+pub fn authorize(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
+    let why = match (&config.auth.admin_key, bearer(headers)) {
+        (Some(key), Some(offered)) if key.matches(offered) => return Ok(()),
+        (Some(_), Some(_)) => "the admin key is wrong",
+        (Some(_), None) => "send `Authorization: Bearer <admin key>`",
+        (None, _) => NO_KEY,
+    };
+    Err(ErrorCode::Unauthorized.because(why))
+}
+
+async fn guard(State(config): State<ConfigWatch>, request: Request, next: Next) -> Response {
+    let verdict = authorize(&config.borrow(), request.headers()).map_err(Refused);
+    let content_type = request.headers().get(header::CONTENT_TYPE);
+    let is_grpc = content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
+    match verdict {
+        Ok(()) => next.run(request).await,
+        Err(refused) if is_grpc => Status::from(refused).into_http(),
+        Err(refused) => refused.into_response(),
+    }
+}

@@ -1,0 +1,39 @@
+//! Knows the nodes and who is present, and serves the admin API.
+//!
+//! A replica holds only what the nodes' open streams have told it, and never speaks to another
+//! replica. What must last, such as a ban, goes into the control topic.
+
+mod admin;
+mod api;
+mod link;
+mod nodes;
+mod rooms;
+
+use std::sync::Arc;
+
+use fanwire_fleet::{Environment, KEEPALIVE};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::admin::Admin;
+use crate::link::Links;
+use crate::nodes::Nodes;
+
+/// Serves on `listener` until `stop`.
+pub async fn run(
+    environment: Environment,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let config = environment.config.clone();
+    if config.borrow().auth.admin_key.is_none() {
+        tracing::info!("{}", api::NO_KEY);
+    }
+    let nodes = Arc::new(Nodes::default());
+    let links = Links::new(nodes.clone(), config.clone(), stop.clone());
+    let admin = Arc::new(Admin::new(environment, nodes));
+    let (router, reporting_health) = api::router(admin, links, config).await?;
+    let serving = fanwire_fleet::api::serve(listener, router, KEEPALIVE, stop.clone());
+    tokio::join!(serving, stop.run_until_cancelled(reporting_health));
+    Ok(())
+}

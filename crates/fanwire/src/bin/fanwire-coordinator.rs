@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    fanwire::role_main(fanwire::Role::Coordinator)
+}

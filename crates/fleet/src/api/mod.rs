@@ -1,0 +1,63 @@
+//! What the roles' HTTP and gRPC APIs have in common.
+
+mod server;
+
+use axum::Json;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use fanwire_model::wire::{ErrorCode, Refusal};
+use tonic::{Code, Status};
+
+pub use self::server::{Keepalive, serve};
+
+/// A refusal as an HTTP response, or as a gRPC status.
+pub struct Refused(pub Refusal);
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let status =
+            StatusCode::from_u16(self.0.code.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
+        let advice = match self.0.code {
+            ErrorCode::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            ErrorCode::Unavailable => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, advice, Json(self.0)).into_response()
+    }
+}
+
+impl From<Refused> for Status {
+    fn from(Refused(refusal): Refused) -> Self {
+        let code = match refusal.code {
+            ErrorCode::BadRequest => Code::InvalidArgument,
+            ErrorCode::Unauthorized => Code::Unauthenticated,
+            ErrorCode::Forbidden => Code::PermissionDenied,
+            ErrorCode::NotFound => Code::NotFound,
+            ErrorCode::AlreadySubscribed => Code::AlreadyExists,
+            ErrorCode::TooLarge | ErrorCode::TooMany | ErrorCode::RateLimited => {
+                Code::ResourceExhausted
+            }
+            ErrorCode::Unavailable => Code::Unavailable,
+        };
+        Self::new(code, refusal.message)
+    }
+}
+
+/// A handler for `Router::method_not_allowed_fallback`.
+pub async fn wrong_method() -> Response {
+    let refusal = ErrorCode::BadRequest.because("this path does not take that method");
+    (StatusCode::METHOD_NOT_ALLOWED, Json(refusal)).into_response()
+}
+
+/// What follows `Authorization: Bearer`.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let value = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, credential) = value.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| credential.trim())
+}

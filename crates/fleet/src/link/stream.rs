@@ -1,0 +1,134 @@
+//! One stream to one replica, from its opening to its end.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use fanwire_config::Secret;
+use fanwire_proto::fleet_client::FleetClient;
+use fanwire_proto::{Directive, Heartbeat, Hello, Order, Receipt, Report, directive, report};
+use futures_util::StreamExt;
+use futures_util::stream::{FuturesUnordered, poll_fn};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::Endpoint;
+use tonic::{Request, Status, Streaming};
+
+use super::{KEEPALIVE, Node};
+use crate::Roster;
+use crate::presence::Liaison;
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
+/// Short, since what waits is better kept as state, where changes can cancel.
+const MAX_QUEUED_REPORTS: usize = 4;
+/// Past this the node reads no more until one is done.
+const MAX_ORDERS_IN_HAND: usize = 64;
+
+type Ended = Result<Infallible, Status>;
+
+pub struct Stream {
+    reports: Reports,
+    directives: Streaming<Directive>,
+}
+
+struct Reports(mpsc::Sender<Report>);
+
+impl Stream {
+    pub async fn open(address: SocketAddr, key: Option<Secret>) -> Result<Self, Status> {
+        let (reports, mut queued) = mpsc::channel(MAX_QUEUED_REPORTS);
+        let mut request = Request::new(poll_fn(move |context| queued.poll_recv(context)));
+        request.metadata_mut().insert("authorization", authorization(key)?);
+        let channel = Endpoint::from_shared(format!("http://{address}"))
+            .map_err(|error| Status::from_error(error.into()))?
+            .connect_timeout(OPEN_TIMEOUT)
+            .http2_keep_alive_interval(KEEPALIVE.interval)
+            .keep_alive_timeout(KEEPALIVE.timeout)
+            .connect_lazy();
+        let opened = timeout(OPEN_TIMEOUT, FleetClient::new(channel).link(request)).await;
+        let directives = opened.map_err(|_| Status::unavailable("it does not answer"))??;
+        Ok(Self { reports: Reports(reports), directives: directives.into_inner() })
+    }
+
+    /// Announces the node afresh, and then keeps the replica up to date and obeys it.
+    pub async fn converse(
+        self,
+        hello: &Hello,
+        node: &dyn Node,
+        roster: Option<&Roster>,
+        heartbeats: watch::Receiver<Heartbeat>,
+    ) -> Ended {
+        let Self { reports, directives } = self;
+        let liaison = roster.and_then(Roster::liaison);
+        reports.send(report::Report::Hello(hello.clone())).await?;
+        tokio::select! {
+            ended = reports.heartbeats(heartbeats) => ended,
+            ended = reports.attendance(liaison.as_ref()) => ended,
+            ended = follow(directives, &reports, node, liaison.as_ref()) => ended,
+        }
+    }
+}
+
+impl Reports {
+    async fn send(&self, report: report::Report) -> Result<(), Status> {
+        self.0.send(Report { report: Some(report) }).await.map_err(closed)
+    }
+
+    async fn heartbeats(&self, mut heartbeats: watch::Receiver<Heartbeat>) -> Ended {
+        loop {
+            heartbeats.changed().await.map_err(closed)?;
+            let heartbeat = heartbeats.borrow_and_update().clone();
+            self.send(report::Report::Heartbeat(heartbeat)).await?;
+        }
+    }
+
+    async fn attendance(&self, liaison: Option<&Liaison>) -> Ended {
+        let Some(liaison) = liaison else { return pending().await };
+        loop {
+            self.send(report::Report::Attendance(liaison.next_page().await)).await?;
+        }
+    }
+
+    async fn obey(&self, node: &dyn Node, Order { serial, command }: Order) -> Result<(), Status> {
+        let answer = Some(node.obey(command.unwrap_or_default()).await);
+        self.send(report::Report::Receipt(Receipt { serial, answer })).await
+    }
+}
+
+async fn follow(
+    mut directives: Streaming<Directive>,
+    reports: &Reports,
+    node: &dyn Node,
+    liaison: Option<&Liaison>,
+) -> Ended {
+    let mut in_hand = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            next = directives.next(), if in_hand.len() < MAX_ORDERS_IN_HAND => {
+                match (next.ok_or_else(|| closed(()))??.directive, liaison) {
+                    (Some(directive::Directive::Order(order)), _) => {
+                        in_hand.push(reports.obey(node, order));
+                    }
+                    (Some(directive::Directive::Company(company)), Some(liaison)) => {
+                        liaison.hear(company);
+                    }
+                    _ => {}
+                }
+            }
+            Some(answered) = in_hand.next() => answered?,
+        }
+    }
+}
+
+fn authorization(key: Option<Secret>) -> Result<AsciiMetadataValue, Status> {
+    let value = key.and_then(|key| format!("Bearer {}", key.expose()).parse().ok());
+    let mut value: AsciiMetadataValue =
+        value.ok_or_else(|| Status::unavailable("the config has no `auth.admin_key`"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn closed<E>(_: E) -> Status {
+    Status::unavailable("the stream was closed")
+}

@@ -1,0 +1,179 @@
+//! Which parts a config calls for, and what each waits for before it starts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fanwire_config::{Config, SourceKind};
+use fanwire_fleet::Environment;
+use fanwire_jq::SourceProgram;
+use fanwire_model::TopicSpec;
+use fanwire_store::{Stream, StreamKind};
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::crew::{Crew, Post, Prepared};
+use crate::formatter::{Assignment, Formatter};
+use crate::readiness::tend_topic;
+use crate::retry::persist;
+use crate::source::Intake;
+use crate::source::rabbitmq::RabbitMqSource;
+use crate::status::Status;
+
+pub struct Role {
+    pub tasks: JoinSet<()>,
+    environment: Environment,
+    status: Arc<Status>,
+    /// Prepared once the topic exists.
+    topics: Crew<TopicSpec>,
+    /// Prepared once the app knows where it begins.
+    formatters: Crew<Assignment>,
+    /// Prepared once the source may accept messages.
+    sources: Crew<(SourceKind, SourceProgram)>,
+    archivers: Crew<Stream>,
+}
+
+impl Role {
+    pub fn new(environment: Environment, status: Arc<Status>, stop: &CancellationToken) -> Self {
+        Self {
+            tasks: JoinSet::new(),
+            environment,
+            status,
+            topics: Crew::new(stop),
+            formatters: Crew::new(stop),
+            sources: Crew::new(stop),
+            archivers: Crew::new(stop),
+        }
+    }
+
+    /// Runs what `config` calls for, disturbing nothing that it leaves as it was.
+    pub fn adjust(&mut self, config: &Config) {
+        self.adjust_topics(config);
+        self.adjust_formatters(config);
+        self.adjust_sources(config);
+        self.adjust_archivers(config);
+    }
+
+    pub fn opened(&self, source: &str) -> Option<Prepared> {
+        self.sources.prepared(source)
+    }
+
+    fn adjust_topics(&mut self, config: &Config) {
+        let journals = config.sources.values().map(|source| &source.journal);
+        let apps = config.apps.values().map(|app| &app.topic);
+        let mut specs = BTreeMap::new();
+        for topic in journals.chain(apps).chain([&config.dead_letters]) {
+            // An app's `topic` may name one of our own, which must still be created.
+            if topic.ours || !specs.contains_key(&topic.name) {
+                specs.insert(topic.name.clone(), config.topic_spec(topic));
+            }
+        }
+        self.topics.adjust(&mut self.tasks, specs, |name, spec, Post { prepared, stop }| {
+            let readiness = self.status.readiness.clone();
+            let (stands_for_log, mut hold) = (name == config.dead_letters.name, readiness.hold());
+            let tend = tend_topic(self.environment.log.clone(), spec.clone(), move |problem| {
+                if stands_for_log {
+                    readiness.report_log(problem);
+                }
+                if problem.is_none() {
+                    let _or_set_already = prepared.set(());
+                }
+                // A topic that fails while the log works is no reason to turn the others away.
+                hold.take_if(|_| problem.is_none() || readiness.has_log());
+            });
+            stop.run_until_cancelled_owned(tend).map(drop)
+        });
+    }
+
+    fn adjust_formatters(&mut self, config: &Config) {
+        // An app that is given another source has to enrol again.
+        let assignments = config.apps.iter().filter_map(|(name, app)| {
+            let assignment = Assignment::new(config, name, app)?;
+            Some((format!("{name}/{}", assignment.source()), assignment))
+        });
+        self.formatters.adjust(&mut self.tasks, assignments, |_, assignment, post| {
+            let journal = self.topics.prepared(&assignment.journal_topic);
+            let meters = self.status.meters.clone();
+            let formatter = Formatter::new(config, &self.environment, meters, assignment.clone());
+            async move {
+                let enrol = async {
+                    all_prepared(journal).await;
+                    persist("enrol an app", || formatter.enrol()).await
+                };
+                let Some(epoch) = post.stop.run_until_cancelled(enrol).await else { return };
+                let _or_set_already = post.prepared.set(());
+                formatter.run(epoch, post.stop).await;
+            }
+        });
+    }
+
+    fn adjust_sources(&mut self, config: &Config) {
+        let sources = (config.sources.iter())
+            .map(|(name, source)| (name.clone(), (source.kind.clone(), source.program.clone())));
+        self.sources.adjust(&mut self.tasks, sources, |name, (kind, program), post| {
+            let journal_topic = config.sources[name].journal.name.clone();
+            let apps = self.formatters.members().filter(|(app, _)| app.source() == name);
+            let enrolments = apps.map(|(_, enrolled)| enrolled.clone());
+            let needs = Vec::from_iter(enrolments.chain(self.topics.prepared(&journal_topic)));
+            let hold = self.status.readiness.hold();
+            let consumer = match kind {
+                SourceKind::Http => None,
+                SourceKind::RabbitMq(settings) => Some(RabbitMqSource {
+                    name: name.to_owned(),
+                    settings: settings.clone(),
+                    intake: Intake::new(name, program),
+                    log: self.environment.log.clone(),
+                    journal_topic,
+                    dead_letter_topic: config.dead_letters.name.clone(),
+                }),
+            };
+            async move {
+                let Some(()) = post.stop.run_until_cancelled(all_prepared(needs)).await else {
+                    return;
+                };
+                let _or_set_already = post.prepared.set(());
+                drop(hold);
+                if let Some(consumer) = consumer {
+                    consumer.run(post.stop).await;
+                }
+            }
+        });
+    }
+
+    fn adjust_archivers(&mut self, config: &Config) {
+        let Environment { log, store, .. } = &self.environment;
+        let Some(store) = store.as_ref().filter(|_| config.ingest.archive) else { return };
+        let journals = config.sources.iter().map(|(name, source)| {
+            let (name, topic) = (name.clone(), source.journal.name.clone());
+            (
+                "raw",
+                Stream { kind: StreamKind::Raw, name, topic, history: source.history, ttl: None },
+            )
+        });
+        let apps = config.apps.iter().filter(|(_, app)| !app.on_demand).map(|(name, app)| {
+            let (name, topic) = (name.clone(), app.topic.name.clone());
+            (
+                "app",
+                Stream { kind: StreamKind::App, name, topic, history: app.history, ttl: app.ttl },
+            )
+        });
+        let by_group = journals.chain(apps).map(|(kind, stream)| {
+            (format!("{}.archive.{kind}.{}", config.prefix(), stream.name), stream)
+        });
+        self.archivers.adjust(&mut self.tasks, by_group, |group, stream, post| {
+            fanwire_store::archive(
+                log.clone(),
+                store.clone(),
+                stream.clone(),
+                group.into(),
+                post.stop,
+            )
+        });
+    }
+}
+
+async fn all_prepared(parts: impl IntoIterator<Item = Prepared>) {
+    for part in parts {
+        part.wait().await;
+    }
+}

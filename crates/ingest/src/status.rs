@@ -1,0 +1,129 @@
+//! What this replica tells the coordinators about itself.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use fanwire_fleet::Node;
+use fanwire_log::Log;
+use fanwire_model::{Offset, Partition};
+use fanwire_proto::{Answer, Command, NodeStatus};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::readiness::Readiness;
+
+/// A status that lacks its lag is better than a late one.
+const LAG_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub struct Status {
+    pub readiness: Readiness,
+    pub meters: Arc<Meters>,
+    log: Log,
+}
+
+#[derive(Default)]
+pub struct Meters {
+    /// From journals, by all formatters.
+    pub messages_read: AtomicU64,
+    gauges: Mutex<Vec<Weak<Gauge>>>,
+}
+
+/// How far one formatter has got. It is reported until it is dropped.
+pub struct Gauge {
+    app: String,
+    journal_topic: String,
+    pub partition: Partition,
+    /// The journal offset before which everything is confirmed.
+    pub next: AtomicU64,
+}
+
+impl Gauge {
+    /// A formatter that sleeps is not behind.
+    pub fn rest(&self) {
+        self.next.store(Offset::MAX, Relaxed);
+    }
+}
+
+impl Meters {
+    pub fn gauge(&self, app: &str, journal_topic: &str, partition: Partition) -> Arc<Gauge> {
+        let (app, journal_topic, next) = (app.into(), journal_topic.into(), Offset::MAX.into());
+        let gauge = Arc::new(Gauge { app, journal_topic, partition, next });
+        let mut gauges = self.gauges.lock();
+        gauges.retain(|gauge| gauge.strong_count() > 0);
+        gauges.push(Arc::downgrade(&gauge));
+        gauge
+    }
+}
+
+impl Status {
+    pub fn new(log: Log) -> Self {
+        Self { readiness: Readiness::default(), meters: Arc::default(), log }
+    }
+
+    /// By app, over the journal partitions that fall to this replica.
+    async fn lag(&self) -> HashMap<String, u64> {
+        let gauges: Vec<_> = self.meters.gauges.lock().iter().filter_map(Weak::upgrade).collect();
+        let journals = BTreeSet::from_iter(gauges.iter().map(|gauge| gauge.journal_topic.clone()));
+        let ends = journals.into_iter().map(|topic| async move {
+            let extent = timeout(LAG_TIMEOUT, self.log.extent(&topic)).await.ok()?.ok()?;
+            Some((topic, extent.end))
+        });
+        let ends: HashMap<_, _> = join_all(ends).await.into_iter().flatten().collect();
+        let mut lag = HashMap::new();
+        for gauge in gauges {
+            if let Some(end) = ends.get(&gauge.journal_topic) {
+                let behind = end.get(gauge.partition).saturating_sub(gauge.next.load(Relaxed));
+                *lag.entry(gauge.app.clone()).or_default() += behind;
+            }
+        }
+        lag
+    }
+}
+
+#[tonic::async_trait]
+impl Node for Status {
+    async fn status(&self) -> NodeStatus {
+        NodeStatus {
+            lag: self.lag().await.into_iter().collect(),
+            ready: self.readiness.check().is_ok(),
+            messages_read: self.meters.messages_read.load(Relaxed),
+            ..NodeStatus::default()
+        }
+    }
+
+    /// Commands are about clients, and ingest has none.
+    async fn obey(&self, _: Command) -> Answer {
+        Answer::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fanwire_config::Config;
+    use fanwire_log::Record;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn lag_counts_the_formatters_that_run_here_and_are_awake() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = Log::embedded(&directory.path().join("log.db")).unwrap();
+        let config = Config::parse("sources.s.type = 'http'", "f.toml").unwrap();
+        let journal = config.topic_spec(&config.sources["s"].journal);
+        log.ensure(&journal).await.unwrap();
+        for _ in 0..3 {
+            log.publisher().publish(&journal.name, Record::default()).await.unwrap().await.unwrap();
+        }
+        let status = Status::new(log);
+        let gauges =
+            ["busy", "asleep", "revoked"].map(|app| status.meters.gauge(app, &journal.name, 0));
+        gauges.iter().for_each(|gauge| gauge.next.store(1, Relaxed));
+        let [_busy, asleep, revoked] = gauges;
+        asleep.rest();
+        drop(revoked);
+        assert_eq!(status.lag().await, [("busy".into(), 2), ("asleep".into(), 0)].into());
+    }
+}
