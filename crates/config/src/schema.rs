@@ -49,6 +49,7 @@ impl Config {
             partitions: topic.partitions,
             retention: topic.retention,
             retention_bytes: topic.retention_bytes,
+            compact: topic.compact,
         }
     }
 }

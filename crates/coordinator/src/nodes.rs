@@ -110,7 +110,8 @@ impl Node {
 
     /// `None` if the node does not answer in time.
     pub async fn ask(&self, command: command::Command) -> Option<Answer> {
-        let (serial, (caller, answer)) = (self.next_serial.fetch_add(1, Relaxed), oneshot::channel());
+        let (serial, (caller, answer)) =
+            (self.next_serial.fetch_add(1, Relaxed), oneshot::channel());
         self.callers.lock().insert(serial, caller);
         let _waiting = Waiting { node: self, serial };
         let order = Order { serial, command: Some(Command { command: Some(command) }) };

@@ -48,7 +48,8 @@ pub async fn run(
     let mut tasks = JoinSet::new();
     let (catalog, configs) = (Catalog::new(Arc::clone(&context), shards.clone()), config.clone());
     tasks.spawn(async {
-        tracing::error!(error = %catalog.run(configs).await, "a live reader failed")
+        let error = catalog.run(configs).await;
+        tracing::error!(%error, "a live reader failed");
     });
     tasks.spawn(http::serve(listener, Arc::clone(&context), shards.clone()));
     let enforcing = enforce(context.control.sanctions(), shards.clone());

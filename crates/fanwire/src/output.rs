@@ -56,6 +56,28 @@ pub fn note(remark: impl Display) {
     let _stderr_closed = writeln!(io::stderr(), "{remark}");
 }
 
+pub fn print_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    print_line(table(heading, rows).trim_end())
+}
+
+fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    // Cells hold users' text, which must not steer the terminal.
+    let plain = |cell: String| cell.replace(char::is_control, "\u{fffd}");
+    let rows = rows.map(|row| row.map(plain));
+    let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
 /// `1 line`, `2 lines`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -64,6 +86,13 @@ pub fn counted(count: u64, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_table_is_aligned_and_holds_no_control_character() {
+        let rows = [["zoë", "a\x1b[2J"], ["annika", ""]].map(|row| row.map(String::from));
+        let expected = "USER    WHY\nzoë     a\u{fffd}[2J\nannika\n";
+        assert_eq!(table(["USER", "WHY"], rows.into_iter()), expected);
+    }
 
     #[test]
     fn a_payload_comes_back_as_it_was_published() {

@@ -124,7 +124,9 @@ impl Server {
                 match role {
                     Role::Ingest => fanwire_ingest::run(environment, listener, stop).await,
                     Role::Edge => fanwire_edge::run(environment, listener, stop).await,
-                    Role::Coordinator => fanwire_coordinator::run(environment, listener, stop).await,
+                    Role::Coordinator => {
+                        fanwire_coordinator::run(environment, listener, stop).await
+                    }
                 }
                 .with_context(|| format!("the {role} failed"))
             })

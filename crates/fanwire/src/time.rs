@@ -18,6 +18,14 @@ pub fn unix_ms(time: SystemTime) -> i64 {
     since_epoch.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
+/// In UTC, to the second.
+pub fn format_unix_ms(ms: i64) -> String {
+    /// The end of the year 9999, past which there is no such form.
+    const LAST_MS: i64 = 253_402_300_799_000;
+    let since_epoch = Duration::from_millis(ms.clamp(0, LAST_MS) as u64);
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

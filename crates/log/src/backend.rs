@@ -20,6 +20,14 @@ pub(crate) trait Backend: Send + Sync {
     async fn bounds(&self, topic: &str, partitions: Range<Partition>)
     -> Result<Vec<Range<Offset>>>;
 
+    /// The first offset whose timestamp is at least `timestamp_ms`, if there is one.
+    async fn offset_at(
+        &self,
+        topic: &str,
+        partition: Partition,
+        timestamp_ms: i64,
+    ) -> Result<Option<Offset>>;
+
     async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>>;
 
     fn sink(&self) -> Result<Box<dyn Sink>>;

@@ -76,6 +76,21 @@ impl Log {
         self.topics.extent(topic).await
     }
 
+    /// Where the records from `timestamp_ms` on begin: the partition's end, if all are older.
+    pub async fn offset_at(
+        &self,
+        topic: &str,
+        epoch: &Epoch,
+        partition: Partition,
+        timestamp_ms: i64,
+    ) -> Result<Offset> {
+        // The end comes first, or it could pass a record that lands between the two questions.
+        let end = self.topics.bounds(topic, epoch, partition).await?.end;
+        let found =
+            persist(|| self.backend.offset_at(topic, partition, timestamp_ms.max(0))).await?;
+        Ok(found.map_or(end, |offset| offset.min(end)))
+    }
+
     pub fn writer(&self) -> Result<Writer> {
         self.backend.sink().map(Writer::new)
     }

@@ -11,4 +11,6 @@ pub struct TopicSpec {
     pub retention: Duration,
     /// For each partition.
     pub retention_bytes: Option<u64>,
+    /// Keep each key's last record for ever. `retention` then applies to tombstones alone.
+    pub compact: bool,
 }

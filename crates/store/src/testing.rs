@@ -117,7 +117,14 @@ impl Rig {
     async fn create_topic(&self) {
         let (name, partitions) = (self.stream.topic.clone(), self.partitions);
         let retention = 24 * HOUR;
-        let spec = TopicSpec { name, create: true, partitions, retention, retention_bytes: None };
+        let spec = TopicSpec {
+            name,
+            create: true,
+            partitions,
+            retention,
+            retention_bytes: None,
+            compact: false,
+        };
         self.log.ensure(&spec).await.unwrap();
     }
 

@@ -11,7 +11,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::{ADMIN_KEY, Client, Message, PATIENCE, PUBLISH_KEY, Placement, Port, Process, Settings};
+use crate::{
+    ADMIN_KEY, Client, Message, PATIENCE, PUBLISH_KEY, Placement, Port, Process, Settings,
+};
 
 const CONFIG_FILE: &str = "fanwire.toml";
 
@@ -74,7 +76,11 @@ impl Node {
     pub fn new(role: Role, config: &str) -> Result<Self> {
         let (edge, ingest, coordinator) = (Port::reserve()?, Port::reserve()?, Port::reserve()?);
         let (binary, arguments) = role.command();
-        let port = match role { Role::Ingest => &ingest, Role::Coordinator => &coordinator, Role::Edge | Role::All => &edge };
+        let port = match role {
+            Role::Ingest => &ingest,
+            Role::Coordinator => &coordinator,
+            Role::Edge | Role::All => &edge,
+        };
         let name = format!("{binary}-{}", port.number());
         let process = Process::new(name, role.binary()?, arguments.iter().copied())?;
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
@@ -86,7 +92,9 @@ impl Node {
     /// Replaces the config file, for a reload or the next start.
     pub fn configure(&self, config: &str) -> Result<()> {
         let mut file: toml::Table = config.parse()?;
-        for (role, port) in [("edge", &self.edge), ("ingest", &self.ingest), ("coordinator", &self.coordinator)] {
+        for (role, port) in
+            [("edge", &self.edge), ("ingest", &self.ingest), ("coordinator", &self.coordinator)]
+        {
             let section = file.entry(role).or_insert(toml::Table::new().into());
             let section = section.as_table_mut().context("a role's settings are a table")?;
             section.insert("listen".into(), port.address().to_string().into());

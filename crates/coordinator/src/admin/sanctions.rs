@@ -31,7 +31,8 @@ impl Admin {
         let mut bans = self.environment.control.bans(request.after.as_deref(), limit + 1);
         let after = (bans.len() > limit).then(|| bans[limit - 1].user.clone());
         bans.truncate(limit);
-        let listed = |Ban { user, reason, at_ms, until_ms }| BannedUser { user, reason, at_ms, until_ms };
+        let listed =
+            |Ban { user, reason, at_ms, until_ms }| BannedUser { user, reason, at_ms, until_ms };
         Ok(ListBansReply { bans: bans.into_iter().map(listed).collect(), after })
     }
 

@@ -6,7 +6,12 @@ use axum::Router;
 use fanwire_fleet::api::Refused;
 use fanwire_proto::admin_server::{self, AdminServer};
 use fanwire_proto::fleet_server::{self, FleetServer};
-use fanwire_proto::{BanRequest, DisconnectRequest, DrainRequest, FindUserReply, FindUserRequest, ListBansReply, ListBansRequest, ListBusiestReply, ListBusiestRequest, ListNodesReply, ListNodesRequest, Outcome, RebalanceReply, RebalanceRequest, Recorded, RevokeReply, RevokeRequest, SendRequest, UnbanRequest, UndrainRequest};
+use fanwire_proto::{
+    BanRequest, DisconnectRequest, DrainRequest, FindUserReply, FindUserRequest, ListBansReply,
+    ListBansRequest, ListBusiestReply, ListBusiestRequest, ListNodesReply, ListNodesRequest,
+    Outcome, RebalanceReply, RebalanceRequest, Recorded, RevokeReply, RevokeRequest, SendRequest,
+    UnbanRequest, UndrainRequest,
+};
 use tonic::server::NamedService;
 use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;

@@ -2,9 +2,9 @@
 
 #![cfg(test)]
 
+mod edge;
 mod ingest;
 mod pipeline;
-mod edge;
 mod resume;
 mod snapshots;
 mod sse;

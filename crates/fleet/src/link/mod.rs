@@ -123,7 +123,9 @@ impl Links {
                         }
                     }
                 }
-                Some(address) = streams.next() => _ = dialled.remove(&address),
+                Some(address) = streams.next() => {
+                    dialled.remove(&address);
+                }
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fanwire_model::Placement;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use fanwire_proto as proto;
-use fanwire_proto::outcome::Fate;
+use fanwire_proto::publish_outcome::Fate;
 use fanwire_proto::publisher_server::{Publisher, PublisherServer};
 use tonic::{Code, Request, Response, Status};
 
@@ -74,7 +74,7 @@ impl Publisher for Service {
         let proto::FeedRequest { source, messages } = request.into_inner();
         let messages = convert_all(messages, raw).map_err(status)?;
         let outcomes = self.0.publishing().feed(&source, &messages).await.map_err(status)?;
-        let outcomes = outcomes.into_iter().map(|outcome| proto::Outcome {
+        let outcomes = outcomes.into_iter().map(|outcome| proto::PublishOutcome {
             fate: Some(match outcome {
                 Ok(journalled) => Fate::Journalled(placement(journalled)),
                 Err(refusal) => Fate::Rejected(refusal.message),

@@ -65,6 +65,21 @@ impl Admin {
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start)).collect())
     }
 
+    pub async fn offset_at(
+        &self,
+        topic: &str,
+        partition: Partition,
+        timestamp_ms: i64,
+    ) -> Result<Option<Offset>> {
+        let mut wanted = TopicPartitionList::new();
+        wanted.add_partition_offset(
+            topic,
+            partition.cast_signed(),
+            KafkaOffset::Offset(timestamp_ms),
+        )?;
+        Ok(self.requests.list_offsets(wanted).await?.remove(&partition))
+    }
+
     async fn offsets(
         &self,
         topic: &str,
@@ -118,7 +133,8 @@ impl Admin {
 
     /// A topic that someone else created may lose what it has confirmed. That is their choice to
     /// make, and Fanwire may not even be allowed to look, so this only warns.
-    pub async fn warn_if_fragile(&self, topic: &str, replicas: usize) {
+    pub async fn warn_if_fragile(&self, spec: &TopicSpec, replicas: usize) {
+        let topic = spec.name.as_str();
         let options = AdminOptions::new().request_timeout(Some(ATTEMPT_TIMEOUT / 2));
         let resource = ResourceSpecifier::Topic(topic);
         let answer = self.requests.client().describe_configs([&resource], &options).await;
@@ -127,6 +143,7 @@ impl Admin {
             let risk = match name {
                 "min.insync.replicas" if replicas >= 3 && value == "1" => "lose confirmed records",
                 "unclean.leader.election.enable" if value == "true" => "lose confirmed records",
+                "cleanup.policy" if spec.compact && value != "compact" => "forget what must last",
                 "max.message.bytes" if value.parse().is_ok_and(|max: u64| max < 1 << 20) => {
                     "refuse large records and batches"
                 }
@@ -145,12 +162,15 @@ fn topic_settings(spec: &TopicSpec, replicas: usize) -> Vec<(&'static str, Strin
         (retained.cast_unsigned() / SEGMENTS_RETAINED).clamp(range.start, range.end).to_string()
     };
     vec![
-        ("cleanup.policy", "delete".into()),
+        ("cleanup.policy", if spec.compact { "compact" } else { "delete" }.into()),
         ("min.insync.replicas", if replicas >= 3 { "2" } else { "1" }.into()),
         ("unclean.leader.election.enable", "false".into()),
         ("message.timestamp.type", "LogAppendTime".into()),
         ("max.message.bytes", MAX_MESSAGE_BYTES.to_string()),
-        ("retention.ms", retention_ms.to_string()),
+        (
+            if spec.compact { "delete.retention.ms" } else { "retention.ms" },
+            retention_ms.to_string(),
+        ),
         ("retention.bytes", retention_bytes.to_string()),
         ("segment.ms", segment(retention_ms, SEGMENT_MS)),
         ("segment.bytes", segment(retention_bytes, SEGMENT_BYTES)),

@@ -47,7 +47,7 @@ impl Backend for Kafka {
     async fn prepare(&self, spec: &TopicSpec) -> Result<()> {
         match self.admin.describe(&spec.name).await {
             Ok(topic) => {
-                self.admin.warn_if_fragile(&spec.name, topic.replicas).await;
+                self.admin.warn_if_fragile(spec, topic.replicas).await;
                 Ok(())
             }
             Err(LogError::Missing(_)) if spec.create => {
@@ -67,6 +67,15 @@ impl Backend for Kafka {
         partitions: Range<Partition>,
     ) -> Result<Vec<Range<Offset>>> {
         self.admin.bounds(topic, partitions).await
+    }
+
+    async fn offset_at(
+        &self,
+        topic: &str,
+        partition: Partition,
+        timestamp_ms: i64,
+    ) -> Result<Option<Offset>> {
+        self.admin.offset_at(topic, partition, timestamp_ms).await
     }
 
     async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>> {

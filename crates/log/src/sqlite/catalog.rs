@@ -25,6 +25,7 @@ pub struct Topic {
     pub epoch: Epoch,
     pub retention_ms: i64,
     pub retention_bytes: Option<i64>,
+    pub compact: bool,
     pub partitions: Vec<PartitionState>,
 }
 
@@ -63,9 +64,9 @@ impl Catalog {
         let retention_bytes = spec.retention_bytes.and_then(|bytes| i64::try_from(bytes).ok());
         let transaction = connection.transaction()?;
         transaction.execute(
-            "INSERT INTO log_topics VALUES (?1, ?2, ?3, ?4)
+            "INSERT INTO log_topics VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT DO UPDATE SET retention_ms = ?3, retention_bytes = ?4",
-            params![spec.name, hex::encode(id), retention_ms, retention_bytes],
+            params![spec.name, hex::encode(id), retention_ms, retention_bytes, spec.compact],
         )?;
         for number in 0..spec.partitions.max(1) {
             let sql = "INSERT OR IGNORE INTO log_partitions VALUES (NULL, ?, ?, 0, 0, 0)";
@@ -114,10 +115,17 @@ impl Catalog {
                 Ok(PartitionState { id: row.get(0)?, offsets, size_bytes: row.get(3)? })
             })?
             .collect::<Result<_, _>>()?;
-        let sql = "SELECT id, retention_ms, retention_bytes FROM log_topics WHERE name = ?";
+        let sql =
+            "SELECT id, retention_ms, retention_bytes, compact FROM log_topics WHERE name = ?";
         let topic = connection.query_row(sql, [name], |row| {
             let epoch = Epoch::of_topic(&row.get::<_, String>(0)?);
-            Ok(Topic { epoch, retention_ms: row.get(1)?, retention_bytes: row.get(2)?, partitions })
+            Ok(Topic {
+                epoch,
+                retention_ms: row.get(1)?,
+                retention_bytes: row.get(2)?,
+                compact: row.get(3)?,
+                partitions,
+            })
         })?;
         let mut topics = self.topics.write();
         match topics.get(name) {

@@ -14,6 +14,7 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::catalog::Catalog;
+use super::compaction::Compactor;
 use super::{retention, schema};
 use crate::throttle::Throttle;
 use crate::writer::Delivery;
@@ -53,6 +54,7 @@ impl Committer {
             catalog,
             stopping: stopping.clone(),
             trim_due: Instant::now(),
+            compactor: Compactor::default(),
             complaints: Throttle::new(),
             _lock: lock,
         };
@@ -94,6 +96,7 @@ struct Worker {
     catalog: Arc<Catalog>,
     stopping: Arc<AtomicBool>,
     trim_due: Instant,
+    compactor: Compactor,
     complaints: Throttle,
     _lock: File,
 }
@@ -185,6 +188,9 @@ impl Worker {
             Ok(retention::Progress::Unfinished) => return,
             Ok(retention::Progress::Finished) => {}
             Err(error) => self.complain(&error),
+        }
+        if let Err(error) = self.compactor.run(&mut self.connection, &self.catalog, now_ms()) {
+            self.complain(&error);
         }
         self.trim_due = Instant::now() + TRIM_INTERVAL;
     }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod committer;
+mod compaction;
 mod retention;
 mod scanner;
 mod schema;
@@ -84,6 +85,20 @@ impl Backend for Sqlite {
         partitions: Range<Partition>,
     ) -> Result<Vec<Range<Offset>>> {
         partitions.map(|partition| Ok(self.catalog.partition(topic, partition)?.offsets)).collect()
+    }
+
+    async fn offset_at(
+        &self,
+        topic: &str,
+        partition: Partition,
+        timestamp_ms: i64,
+    ) -> Result<Option<Offset>> {
+        let (topic, catalog) = (topic.to_owned(), self.catalog.clone());
+        // Between commits, so that nothing is trimmed during the search.
+        let search = move |connection: &mut rusqlite::Connection| {
+            scanner::offset_at(connection, &catalog.partition(&topic, partition)?, timestamp_ms)
+        };
+        self.committer.run(search).await
     }
 
     async fn scanner(&self, _: Access) -> Result<Box<dyn Scanner>> {

@@ -18,7 +18,7 @@ pub enum Progress {
 
 pub fn trim(connection: &mut Connection, catalog: &Catalog, now_ms: i64) -> Result<Progress> {
     let mut progress = Progress::Finished;
-    for (name, topic) in catalog.snapshot() {
+    for (name, topic) in catalog.snapshot().into_iter().filter(|(_, topic)| !topic.compact) {
         for (partition, before) in (0..).zip(&topic.partitions) {
             let after = without_expired(connection, &topic, before, now_ms)?;
             if after.offsets == before.offsets {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fanwire_model::{Cursor, Offset, Partition, Positions};
 use parking_lot::Mutex;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use super::catalog::{Catalog, Topic};
+use super::catalog::{Catalog, PartitionState, Topic};
 use super::schema::{SELECT_RECORDS, position, read_entry};
 use crate::backend::{Scan, ScanError, Scanner};
 use crate::{LogError, Page, Result};
@@ -32,6 +32,7 @@ struct Unread {
     partition: Partition,
     id: i64,
     offsets: Range<Offset>,
+    is_compacted: bool,
 }
 
 impl SqliteScanner {
@@ -93,7 +94,12 @@ impl Place {
                 .filter(|state| (state.offsets.start..=state.offsets.end).contains(&next))
                 .ok_or(ScanError::OutOfRange(partition))?;
             if next < state.offsets.end {
-                unread.push(Unread { partition, id: state.id, offsets: next..state.offsets.end });
+                unread.push(Unread {
+                    partition,
+                    id: state.id,
+                    offsets: next..state.offsets.end,
+                    is_compacted: topic.compact,
+                });
             }
         }
         Ok(unread)
@@ -101,7 +107,7 @@ impl Place {
 }
 
 fn read(connection: &Connection, unread: &Unread, max_bytes: usize) -> Result<Page, ScanError> {
-    let Unread { partition, id, offsets } = unread;
+    let Unread { partition, id, offsets, is_compacted } = unread;
     let mut page = Page::empty(*partition, offsets.start);
     let mut select = || -> Result<()> {
         let mut statement = connection.prepare_cached(SELECT_RECORDS)?;
@@ -113,15 +119,38 @@ fn read(connection: &Connection, unread: &Unread, max_bytes: usize) -> Result<Pa
             page.range.end = entry.offset + 1;
             page.entries.push(entry);
             if size_bytes >= max_bytes {
-                break;
+                return Ok(());
             }
         }
+        page.range.end = offsets.end;
         Ok(())
     };
     select()?;
-    // There are no holes here, so a missing first record was trimmed after the catalog was read.
-    match page.entries.first() {
-        Some(first) if first.offset == offsets.start => Ok(page),
-        _ => Err(ScanError::OutOfRange(*partition)),
+    // Only compaction leaves holes. Otherwise the first record was trimmed since the catalog was read.
+    let is_whole = page.entries.first().is_some_and(|first| first.offset == offsets.start);
+    if is_whole || *is_compacted { Ok(page) } else { Err(ScanError::OutOfRange(*partition)) }
+}
+
+/// A binary search, since timestamps rise with offsets.
+pub fn offset_at(
+    connection: &Connection,
+    partition: &PartitionState,
+    timestamp_ms: i64,
+) -> Result<Option<Offset>> {
+    let mut first_timestamp = connection.prepare_cached(
+        "SELECT timestamp_ms FROM log_records WHERE position >= ? AND position < ? ORDER BY position",
+    )?;
+    let Range { start: mut low, end } = partition.offsets;
+    let mut high = end;
+    while low < high {
+        let middle = low.midpoint(high);
+        let range = [middle, end].map(|at| position(partition.id, at));
+        let found: Option<i64> = first_timestamp.query_row(range, |row| row.get(0)).optional()?;
+        if found.is_some_and(|found| found < timestamp_ms) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
     }
+    Ok((low < end).then_some(low))
 }

@@ -20,7 +20,7 @@ pub const MAX_PARTITION_ID: i64 = i64::MAX >> OFFSET_BITS;
 const TABLES: &str = "
     CREATE TABLE log_topics (
         name TEXT PRIMARY KEY, id TEXT NOT NULL,
-        retention_ms INTEGER NOT NULL, retention_bytes INTEGER
+        retention_ms INTEGER NOT NULL, retention_bytes INTEGER, compact INTEGER NOT NULL
     ) STRICT;
     CREATE TABLE log_partitions (
         id INTEGER PRIMARY KEY, topic TEXT NOT NULL, number INTEGER NOT NULL,

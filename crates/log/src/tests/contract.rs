@@ -31,6 +31,7 @@ contract! {
     a_follower_finds_added_partitions(1),
     a_position_that_cannot_be_served_is_reported(1),
     fetch_sees_all_that_was_acknowledged(1),
+    a_time_is_found_as_an_offset(1),
     many_fetchers_share_the_pool(1),
     cold_readers_agree_with_warm_ones(1),
     a_warm_up_stops_at_the_start_of_the_log(1),
@@ -48,6 +49,20 @@ async fn a_topic_is_created_only_if_allowed_and_only_once(rig: Rig) {
     let missing = Err(LogError::Missing(foreign.name.clone()));
     assert_eq!(settled(async || rig.log.ensure(&foreign).await).await, missing);
     assert_eq!(settled(async || rig.log.extent(&foreign.name).await).await, missing);
+}
+
+async fn a_time_is_found_as_an_offset(rig: Rig) {
+    let at =
+        async |ms| patiently(async || rig.log.offset_at(&rig.topic, &rig.epoch, 0, ms).await).await;
+    assert_eq!(at(0).await, 0);
+    for n in 0..20 {
+        rig.write(0, [record(n), record(n)]).await;
+    }
+    let entries = rig.fetch_all(&rig.log, 0, usize::MAX).await;
+    for ms in [-1, entries[7].timestamp_ms, entries[30].timestamp_ms + 1, i64::MAX] {
+        let expected = entries.iter().take_while(|entry| entry.timestamp_ms < ms).count();
+        assert_eq!(at(ms).await, expected as Offset, "at {ms}");
+    }
 }
 
 async fn every_field_comes_back(rig: Rig) {

@@ -144,7 +144,14 @@ fn outsider() -> fanwire_testkit::Kafka {
 
 fn spec(name: &str, partitions: u32) -> TopicSpec {
     let retention = Duration::from_secs(3600);
-    TopicSpec { name: name.into(), create: true, partitions, retention, retention_bytes: None }
+    TopicSpec {
+        name: name.into(),
+        create: true,
+        partitions,
+        retention,
+        retention_bytes: None,
+        compact: false,
+    }
 }
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {

@@ -31,6 +31,33 @@ async fn offsets_and_the_epoch_outlive_every_record_and_a_restart() {
 }
 
 #[tokio::test]
+async fn compaction_keeps_each_keys_last_record_however_old() {
+    let mut rig = Rig::sqlite(1).await;
+    rig.topic = unique("compacted");
+    let spec = TopicSpec { compact: true, retention: Duration::ZERO, ..spec(&rig.topic, 1) };
+    rig.epoch = rig.log.ensure(&spec).await.unwrap().epoch;
+    let keyed = |key: &'static str, record| Record { key: Some(key.into()), ..record };
+    let written = [
+        keyed("replaced", record(0)),
+        keyed("kept", record(1)),
+        keyed("deleted", record(2)),
+        keyed("deleted", Record::default()),
+        keyed("replaced", record(4)),
+    ];
+    rig.write(0, written).await;
+    let only_the_last_remain = async || {
+        // Growth is what prompts a pass, and a tombstone has to be a moment old.
+        rig.write(0, [keyed("filler", record("x".repeat(100_000)))]).await;
+        let entries = rig.fetch_all(&rig.cold(), 0, usize::MAX).await;
+        let offsets: Vec<_> =
+            entries.iter().map(|entry| entry.offset).filter(|&at| at < 5).collect();
+        anyhow::ensure!(offsets == [1, 4], "{offsets:?} remain");
+        Ok(())
+    };
+    eventually(PATIENCE, only_the_last_remain).await.unwrap();
+}
+
+#[tokio::test]
 async fn trimmed_space_is_used_again() {
     let rig = Rig::sqlite(1).await;
     let file = Connection::open(file_in(rig.directory.as_ref().unwrap())).unwrap();

@@ -1,7 +1,7 @@
 //! The publish API over gRPC.
 
 use anyhow::Result;
-use fanwire_proto::outcome::Fate;
+use fanwire_proto::publish_outcome::Fate;
 use fanwire_proto::publisher_client::PublisherClient;
 use fanwire_proto::{
     Change, DeleteRequest, FeedRequest, PublishBatchRequest, PublishRequest, RawMessage,
