@@ -6,7 +6,6 @@
 mod apps;
 mod auth;
 mod catalog;
-mod clock;
 mod context;
 mod drain;
 pub mod fanout;

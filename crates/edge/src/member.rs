@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fanwire_fleet::Node;
+use fanwire_log::unix_ms;
 use fanwire_model::wire::{CloseCode, Reply};
 use fanwire_proto::command::Command;
 use fanwire_proto::{Answer, ChannelLoad, NodeStatus};
@@ -15,7 +16,6 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::clock::unix_ms;
 use crate::context::Context;
 use crate::drain;
 use crate::shard::Shards;

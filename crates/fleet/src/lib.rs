@@ -7,6 +7,7 @@ mod presence;
 
 use fanwire_config::ConfigWatch;
 use fanwire_log::Log;
+pub use fanwire_log::unix_ms;
 use fanwire_store::Store;
 
 pub use self::control::*;
@@ -22,8 +23,4 @@ pub struct Environment {
     pub store: Option<Store>,
     pub control: Control,
     pub node_id: String,
-}
-
-pub fn unix_ms() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

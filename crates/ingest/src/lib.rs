@@ -44,7 +44,7 @@ pub async fn run(
     status.readiness.all_started();
     let api = Arc::new(Api::new(&first, log, |source| role.opened(source)));
     let router = api::router(api.clone(), status.readiness.clone());
-    role.tasks.spawn(api::serve(listener, router, stop.clone()));
+    role.tasks.spawn(fanwire_fleet::api::serve(listener, router, Default::default(), stop.clone()));
     let ingest = fanwire_proto::Role::Ingest;
     role.tasks.spawn(link(config.clone(), node_id, ingest, status, None, stop.clone()));
 

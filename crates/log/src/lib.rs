@@ -4,6 +4,7 @@
 //! once on top of it: following, random access, duplicate removal and ordered writing.
 
 mod backend;
+mod clock;
 mod dedup;
 mod error;
 mod follower;
@@ -23,6 +24,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use clock::unix_ms;
 pub use dedup::DUPLICATE_WINDOW;
 pub use error::{LogError, Result};
 pub use fanwire_model::TopicSpec;

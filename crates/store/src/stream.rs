@@ -1,8 +1,9 @@
 //! What is archived, and where it is filed.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use fanwire_log::unix_ms;
 use fanwire_model::Epoch;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -28,12 +29,12 @@ pub struct Stream {
 impl Stream {
     /// The oldest timestamp that history shows at this instant.
     pub(crate) fn history_floor_ms(&self) -> i64 {
-        now_ms().saturating_sub(millis(self.history))
+        unix_ms().saturating_sub(millis(self.history))
     }
 
     /// The oldest timestamp that a snapshot shows at this instant.
     pub(crate) fn snapshot_floor_ms(&self) -> i64 {
-        self.ttl.map_or(i64::MIN, |ttl| now_ms().saturating_sub(millis(ttl)))
+        self.ttl.map_or(i64::MIN, |ttl| unix_ms().saturating_sub(millis(ttl)))
     }
 
     pub(crate) fn shelf(&self, epoch: &Epoch) -> Shelf {
@@ -68,10 +69,6 @@ impl fmt::Display for ShelfId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
-}
-
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
 }
 
 pub(crate) fn millis(duration: Duration) -> i64 {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fanwire_config::Auth;
 use fanwire_fleet::{Control, Standing};
+use fanwire_log::unix_ms;
 use fanwire_model::Claims;
 use fanwire_model::wire::{CloseCode, ErrorCode, Refusal};
 use jsonwebtoken::errors::ErrorKind;
@@ -13,7 +14,6 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::jwks::Jwks;
-use crate::clock::unix_ms;
 
 /// How far the issuer's clock may be ahead of ours. `exp` gets no such allowance.
 const CLOCK_SKEW_SECONDS: u64 = 30;

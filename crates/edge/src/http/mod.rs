@@ -8,12 +8,12 @@ mod upgrade;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use fanwire_fleet::api::Refused;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -64,14 +64,14 @@ async fn readiness(State(front): State<Arc<Front>>) -> Result<&'static str, Refu
     Ok("ready\n")
 }
 
+/// No header means no token, but one that cannot be read is not taken for none.
 fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
-    let Some(header) = headers.get(AUTHORIZATION) else { return Ok(None) };
-    match header.to_str().ok().and_then(|header| header.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token.trim())),
-        _ => {
+    match fanwire_fleet::api::bearer(headers) {
+        None if headers.contains_key(AUTHORIZATION) => {
             Err(ErrorCode::Unauthorized
                 .because("send the token as `Authorization: Bearer <token>`"))
         }
+        token => Ok(token),
     }
 }
 
@@ -87,20 +87,5 @@ fn lacking_token(refusal: Refusal, is_anonymous: bool) -> Refusal {
             Refusal { code: ErrorCode::Unauthorized, ..refusal }
         }
         _ => refusal,
-    }
-}
-
-struct Refused(Refusal);
-
-impl From<Refusal> for Refused {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
-    }
-}
-
-impl IntoResponse for Refused {
-    fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.0.code.http_status()).unwrap_or_default();
-        (status, Json(self.0)).into_response()
     }
 }

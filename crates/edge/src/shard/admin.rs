@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use fanwire_log::unix_ms;
 use fanwire_model::Positions;
 use fanwire_model::wire::CloseCode;
 
 use super::Shard;
-use crate::clock::unix_ms;
 use crate::fanout::{AppId, ClientId, Fanout, Traffic};
 
 const MAX_LISTED_SUBSCRIPTIONS: usize = 20;

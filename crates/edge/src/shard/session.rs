@@ -1,12 +1,12 @@
 //! Who a connection is: `hello`, `refresh`, and its end.
 
+use fanwire_log::unix_ms;
 use fanwire_model::wire::{CloseCode, ErrorCode, Ref, Refusal, Reply, SubId};
 
 use super::connection::Stage;
 use super::requests::Verified;
 use super::{Shard, subscriptions_of};
 use crate::auth::{Account, Identity};
-use crate::clock::unix_ms;
 use crate::fanout::ClientId;
 
 /// What a connection that has shown a token holds.

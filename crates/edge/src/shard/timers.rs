@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use fanwire_log::unix_ms;
 use fanwire_model::wire::{CloseCode, ErrorCode};
 
 use super::connection::Stage;
 use super::{Shard, subscriptions_of, tcp};
-use crate::clock::unix_ms;
 use crate::fanout::ClientId;
 use crate::websocket::frame;
 

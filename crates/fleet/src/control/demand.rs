@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use fanwire_log::Record;
+use fanwire_log::unix_ms;
 use fanwire_model::Partition;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -17,7 +18,7 @@ use tracing::debug;
 use super::leases::Leases;
 use super::mirror::View;
 use super::record::{AwakeValue, Key, LeaseValue};
-use super::{Control, Shared, now_ms};
+use super::{Control, Shared};
 
 const RENEWALS_PER_TERM: u32 = 4;
 /// The least time between two tries at one record.
@@ -64,7 +65,7 @@ impl Control {
         let mut apps = apps.lock();
         let want = apps.entry(app.into()).or_insert_with(|| {
             added.notify_one();
-            let (released_at, since_ms) = (Instant::now(), now_ms());
+            let (released_at, since_ms) = (Instant::now(), unix_ms());
             Want { holders: 0, linger, released_at, since_ms, renewed_at: None }
         });
         (want.holders, want.linger) = (want.holders + 1, linger);

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use fanwire_log::unix_ms;
 use fanwire_log::{Entry, Followed, LogError, Record};
 use fanwire_model::wire::GapReason;
 use fanwire_model::{Cursor, Positions};
@@ -12,7 +13,7 @@ use tracing::{debug, error, info, warn};
 use super::leases::{Lease, Leases};
 use super::record::{BanValue, Key, LeaseValue, decode};
 use super::sanctions::{Sanctions, Terms};
-use super::{ControlError, Shared, now_ms};
+use super::{ControlError, Shared};
 
 /// For catching up, and for a write to be confirmed and read back.
 const TIMEOUT: Duration = Duration::from_secs(6);
@@ -140,7 +141,7 @@ impl Shared {
                 sanctions_swept_at = asked_at;
                 let view = self.view.borrow();
                 // One node's fast clock must not lift a ban for all.
-                let now_ms = now_ms().min(view.newest_ms);
+                let now_ms = unix_ms().min(view.newest_ms);
                 spent.extend(view.sanctions.spent(now_ms).take(MAX_SWEPT_SANCTIONS));
             }
             if let Err(error) = self.write(spent.iter().map(Key::tombstone).collect()).await {

@@ -13,7 +13,7 @@ mod sanctions;
 mod tests;
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use fanwire_log::{Log, LogError, Publisher};
 use fanwire_model::TopicSpec;
@@ -104,8 +104,4 @@ impl Control {
     pub fn is_loaded(&self) -> bool {
         self.0.view.borrow().is_loaded
     }
-}
-
-fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

@@ -1,9 +1,10 @@
 //! Banning users and revoking tokens.
 
+use fanwire_log::unix_ms;
 use tokio::sync::broadcast;
 
 use super::record::{BanValue, FOREVER, Key, RevocationValue};
-use super::{Ban, Control, ControlError, Standing, now_ms};
+use super::{Ban, Control, ControlError, Standing};
 
 /// Of banned users, and of users with a revocation of their own. Every node holds them all.
 const MAX_USERS: usize = 1_000_000;
@@ -17,7 +18,7 @@ const MAX_CLOCK_LEAD_MS: i64 = 60_000;
 impl Control {
     /// Of a token. One with no `iat` counts as revoked once any revocation covers its user.
     pub fn standing(&self, user: Option<&str>, issued_at_ms: Option<i64>) -> Standing {
-        self.0.view.borrow().sanctions.standing(user, issued_at_ms, now_ms())
+        self.0.view.borrow().sanctions.standing(user, issued_at_ms, unix_ms())
     }
 
     /// Each user whose standing may have worsened, or `None` for everyone. A receiver that lags
@@ -28,7 +29,7 @@ impl Control {
 
     /// The bans in force, in name order.
     pub fn bans(&self, after: Option<&str>, limit: usize) -> Vec<Ban> {
-        self.0.view.borrow().sanctions.bans(after, now_ms()).take(limit).collect()
+        self.0.view.borrow().sanctions.bans(after, unix_ms()).take(limit).collect()
     }
 
     /// Replaces any ban that the user is under.
@@ -43,7 +44,7 @@ impl Control {
             return Err(invalid(format!("a reason may have {MAX_REASON_BYTES} bytes")));
         }
         let until_ms = until_ms.unwrap_or(FOREVER);
-        if until_ms <= now_ms() {
+        if until_ms <= unix_ms() {
             return Err(invalid("the ban would end in the past; times are Unix milliseconds"));
         }
         self.0.catch_up().await?;
@@ -71,7 +72,7 @@ impl Control {
         issued_before_ms: i64,
     ) -> Result<(), ControlError> {
         user.map_or(Ok(()), check_user)?;
-        if !(1..=now_ms() + MAX_CLOCK_LEAD_MS).contains(&issued_before_ms) {
+        if !(1..=unix_ms() + MAX_CLOCK_LEAD_MS).contains(&issued_before_ms) {
             return Err(invalid("the time must be in Unix milliseconds, and not in the future"));
         }
         self.0.catch_up().await?;

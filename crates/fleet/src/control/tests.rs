@@ -1,5 +1,6 @@
 //! Several nodes on one embedded log.
 
+use fanwire_log::unix_ms;
 use futures_util::FutureExt;
 use tempfile::TempDir;
 
@@ -64,7 +65,7 @@ async fn a_ban_reaches_running_nodes_and_later_ones() {
     assert_eq!(soon(sanctions.recv()).await, Ok(Some("ann".into())));
     assert_eq!(edge.standing(Some("ann"), None), Standing::Banned);
 
-    let until_ms = Some(now_ms() + 3_600_000);
+    let until_ms = Some(unix_ms() + 3_600_000);
     edge.ban("ann", "less spam", until_ms).await.unwrap();
     edge.ban("bob", "", None).await.unwrap();
     let later = fleet.node("later").await;
@@ -97,8 +98,8 @@ async fn a_time_in_the_wrong_unit_and_overlong_text_are_refused() {
     let fleet = Fleet::new();
     let admin = fleet.node("admin").await;
     let refusals = [
-        admin.ban("ann", "", Some(now_ms() / 1000 + 60)).await,
-        admin.revoke(None, now_ms() * 1000).await,
+        admin.ban("ann", "", Some(unix_ms() / 1000 + 60)).await,
+        admin.revoke(None, unix_ms() * 1000).await,
         admin.ban("", "", None).await,
         admin.ban("ann", &"x".repeat(501), None).await,
         admin.revoke(Some(&"x".repeat(1025)), 1).await,
@@ -146,8 +147,8 @@ async fn a_lease_from_a_fast_clock_is_dated_by_the_log() {
     let fleet = Fleet::new();
     let ingest = fleet.node("ingest").await;
     let lease = Key::Lease { app: "a".into(), node: "fast".into() };
-    ingest.0.write(vec![lease.with(LeaseValue { since_ms: now_ms() * 2 })]).await.unwrap();
-    assert!(demanded_since(&ingest, "a").await <= now_ms());
+    ingest.0.write(vec![lease.with(LeaseValue { since_ms: unix_ms() * 2 })]).await.unwrap();
+    assert!(demanded_since(&ingest, "a").await <= unix_ms());
 }
 
 #[tokio::test]

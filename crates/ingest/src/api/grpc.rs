@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use fanwire_fleet::api::Refused;
 use fanwire_model::Placement;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use fanwire_proto as proto;
 use fanwire_proto::publish_outcome::Fate;
 use fanwire_proto::publisher_server::{Publisher, PublisherServer};
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::keys::Scope;
@@ -23,15 +24,7 @@ pub fn service(api: Arc<Api>) -> PublisherServer<Service> {
 }
 
 pub fn status(refusal: Refusal) -> Status {
-    let code = match refusal.code {
-        ErrorCode::Unauthorized => Code::Unauthenticated,
-        ErrorCode::Forbidden => Code::PermissionDenied,
-        ErrorCode::NotFound => Code::NotFound,
-        ErrorCode::TooLarge => Code::ResourceExhausted,
-        ErrorCode::Unavailable => Code::Unavailable,
-        _ => Code::InvalidArgument,
-    };
-    Status::new(code, refusal.message)
+    Refused(refusal).into()
 }
 
 #[tonic::async_trait]

@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, header};
+use axum::http::HeaderMap;
 use fanwire_config::{Config, Secret};
+use fanwire_fleet::api::bearer;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use sha2::{Digest, Sha256};
 
@@ -45,14 +46,10 @@ impl Keys {
             let why = "publishing is off, since the config has no auth.publish_key";
             return Err(ErrorCode::Unauthorized.because(why));
         }
-        let (_, offered) = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| {
-                ErrorCode::Unauthorized.because("send `Authorization: Bearer <publish key>`")
-            })?;
-        self.0.get(&digest(offered.trim_start())).cloned().ok_or_else(wrong_key)
+        let offered = bearer(headers).ok_or_else(|| {
+            ErrorCode::Unauthorized.because("send `Authorization: Bearer <publish key>`")
+        })?;
+        self.0.get(&digest(offered)).cloned().ok_or_else(wrong_key)
     }
 }
 

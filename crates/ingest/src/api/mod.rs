@@ -6,24 +6,22 @@ mod http;
 mod keys;
 mod ndjson;
 mod publishing;
-mod server;
 
 use std::sync::Arc;
 
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::Router;
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Json, Router};
 use fanwire_config::Config;
+use fanwire_fleet::api::{Refused, wrong_method};
 use fanwire_log::Log;
 use fanwire_model::limits::MAX_PAYLOAD_BYTES;
-use fanwire_model::wire::{ErrorCode, Refusal};
+use fanwire_model::wire::ErrorCode;
 use parking_lot::RwLock;
 
 use self::gate::Gate;
 use self::keys::Keys;
 use self::publishing::Publishing;
-pub use self::server::serve;
 use crate::crew::Prepared;
 use crate::readiness::Readiness;
 
@@ -80,31 +78,6 @@ pub fn router(api: Arc<Api>, readiness: Readiness) -> Router {
                  /v1/sources/{source}",
             ))
         })
-        .method_not_allowed_fallback(async || {
-            let refusal = ErrorCode::BadRequest.because("this path does not take that method");
-            (StatusCode::METHOD_NOT_ALLOWED, Json(refusal))
-        })
+        .method_not_allowed_fallback(wrong_method)
         .with_state(api)
-}
-
-/// A refusal as an HTTP response.
-struct Refused(Refusal);
-
-impl From<Refusal> for Refused {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
-    }
-}
-
-impl IntoResponse for Refused {
-    fn into_response(self) -> Response {
-        let status =
-            StatusCode::from_u16(self.0.code.http_status()).unwrap_or(StatusCode::BAD_REQUEST);
-        let advice = match self.0.code {
-            ErrorCode::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            ErrorCode::Unavailable => Some([(header::RETRY_AFTER, "1")]),
-            _ => None,
-        };
-        (status, advice, Json(self.0)).into_response()
-    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use fanwire_model::{Offset, Partition, Placement};
 use rusqlite::Connection;
@@ -18,7 +18,7 @@ use super::compaction::Compactor;
 use super::{retention, schema};
 use crate::throttle::Throttle;
 use crate::writer::Delivery;
-use crate::{LogError, Record, Result};
+use crate::{LogError, Record, Result, unix_ms};
 
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
@@ -157,7 +157,7 @@ impl Worker {
     fn commit(&mut self, batch: &[Append]) -> Result<Vec<Offset>> {
         let transaction = self.connection.transaction()?;
         let mut insert = transaction.prepare_cached(schema::INSERT_RECORD)?;
-        let timestamp_ms = now_ms();
+        let timestamp_ms = unix_ms();
         let mut touched = HashMap::new();
         let mut offsets = Vec::with_capacity(batch.len());
         for Append { topic, partition, record, .. } in batch {
@@ -184,12 +184,12 @@ impl Worker {
         if Instant::now() < self.trim_due {
             return;
         }
-        match retention::trim(&mut self.connection, &self.catalog, now_ms()) {
+        match retention::trim(&mut self.connection, &self.catalog, unix_ms()) {
             Ok(retention::Progress::Unfinished) => return,
             Ok(retention::Progress::Finished) => {}
             Err(error) => self.complain(&error),
         }
-        if let Err(error) = self.compactor.run(&mut self.connection, &self.catalog, now_ms()) {
+        if let Err(error) = self.compactor.run(&mut self.connection, &self.catalog, unix_ms()) {
             self.complain(&error);
         }
         self.trim_due = Instant::now() + TRIM_INTERVAL;
@@ -200,8 +200,4 @@ impl Worker {
             tracing::warn!(%error, "cannot write to the embedded log; retrying");
         }
     }
-}
-
-fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

@@ -1,12 +1,13 @@
 //! What every archive must do. Each case runs against MongoDB and against SQLite.
 
+use fanwire_log::unix_ms;
 use fanwire_model::Message;
 
 use super::{CHUNK_ROWS, Channels};
 use crate::error::StoreError;
 use crate::progress::Mark;
 use crate::row::Rank;
-use crate::stream::{Shelf, now_ms};
+use crate::stream::Shelf;
 use crate::testing::{HOUR, batch, brief, message, pattern, query, shared_store, stream};
 use crate::{HistoryQuery, Store, Stream, StreamKind};
 
@@ -191,8 +192,8 @@ async fn time_ranges_are_exact_when_timestamps_go_backwards(it: Subject) {
 
 async fn history_runs_on_into_an_older_epoch(it: Subject) {
     it.write(&[value("a", 0, 900, "old"), value("b", 1, 900, "old")]).await;
-    let opened_ms = now_ms();
-    while now_ms() == opened_ms {
+    let opened_ms = unix_ms();
+    while unix_ms() == opened_ms {
         tokio::task::yield_now().await;
     }
     let new = it.with(it.shelf.stream.clone(), "v1.second");
@@ -217,7 +218,7 @@ async fn large_batches_and_pages_are_split(it: Subject) {
 }
 
 async fn retention_spares_latest_values(it: Subject) {
-    let (now_ms, old_ms) = (now_ms(), now_ms() - 2 * HOUR.as_millis() as i64);
+    let (now_ms, old_ms) = (unix_ms(), unix_ms() - 2 * HOUR.as_millis() as i64);
     it.write(&[value("a/b", 0, old_ms, "old"), value("c", 1, now_ms, "new")]).await;
     it.write(&[value("d", 2, old_ms, "late")]).await;
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fanwire_log::unix_ms;
 use futures_util::TryStreamExt;
 use mongodb::bson::{Document, RawDocumentBuf, doc};
 use mongodb::{Collection, Database, IndexModel};
@@ -21,7 +22,7 @@ use crate::batch::Batch;
 use crate::breaker::Breaker;
 use crate::error::{Result, StoreError};
 use crate::row::Rank;
-use crate::stream::{Shelf, ShelfId, Stream, now_ms};
+use crate::stream::{Shelf, ShelfId, Stream};
 
 const MESSAGES: &str = "messages";
 const LATEST: &str = "latest";
@@ -189,7 +190,7 @@ fn advance_checkpoint(shelf: &Shelf, batch: &Batch) -> (Document, Document) {
             "epoch": shelf.epoch.as_str(),
             "shelf": shelf.id.0,
             "partition": i64::from(batch.partition),
-            "opened_ms": now_ms(),
+            "opened_ms": unix_ms(),
         },
         "$max": {
             "next": batch.to.next.cast_signed(),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use fanwire_log::unix_ms;
 use fanwire_model::{Message, Offset, Partition};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
@@ -10,7 +11,7 @@ use crate::archive::{CHUNK_ROWS, Channels, Checkpoint, Chunk, Scopes, scope};
 use crate::error::{FORMAT_VERSION, Result, StoreError, check_format};
 use crate::progress::Mark;
 use crate::row::{Rank, Row};
-use crate::stream::{Shelf, ShelfId, Stream, now_ms};
+use crate::stream::{Shelf, ShelfId, Stream};
 
 /// The columns that make a [`Row`], in the order of [`row_values`] and [`read_row`].
 macro_rules! row_columns {
@@ -106,7 +107,7 @@ pub(super) fn advance_checkpoint(
         shelf.stream.to_string(),
         shelf.stream.topic,
         shelf.epoch.as_str(),
-        now_ms(),
+        unix_ms(),
         to.next.cast_signed(),
         to.clock_ms,
         to.skew_ms,

@@ -1,8 +1,8 @@
+use fanwire_log::unix_ms;
 use fanwire_model::Message;
 use fanwire_testkit::{Kafka, shared};
 use rdkafka::producer::FutureRecord;
 
-use crate::stream::now_ms;
 use crate::testing::{HOUR, Rig, brief, pattern, query, shared_store};
 use crate::{HistoryQuery, RecallError};
 
@@ -31,7 +31,7 @@ async fn pages_miss_and_repeat_nothing_as_the_archiver_catches_up() {
     let rig = Rig::kafka(3).await;
     let (kafka, mut random) =
         (Kafka::connect(&shared::kafka()).unwrap(), fastrand::Rng::with_seed(3));
-    let start_ms = now_ms() - 10_000;
+    let start_ms = unix_ms() - 10_000;
     let send = |n: i64| {
         let (key, timestamp_ms) =
             (format!("c/{}", random.u8(..9)), start_ms + n + random.i64(0..40));

@@ -1,4 +1,4 @@
-//! The wall clock, as tokens and messages count it.
+//! The wall clock, as records and tokens count it.
 
 use std::time::SystemTime;
 
