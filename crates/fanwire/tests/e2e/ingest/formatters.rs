@@ -175,11 +175,9 @@ async fn an_app_whose_topic_is_missing_holds_up_no_one_and_catches_up() -> Resul
     let mut client = subscriber(&edge, "all:**").await?;
     eventually(PATIENCE, async || ingest.feed("raw", &numbered(0..10)).await).await?;
     expect(&mut client, &numbered(0..10)).await?;
-    let unready = ingest.http().get(ingest.ingest_url("/readyz")).send().await?;
-    assert!(unready.text().await?.contains(&topic));
+    ingest.ready().await?;
 
     kafka.create_topic(&topic, 1).await?;
-    ingest.ready().await?;
     eventually(PATIENCE, async || {
         ensure!(kafka.records(&topic).await?.len() == 10);
         Ok(())
