@@ -10,6 +10,10 @@ use crate::process;
 use crate::server::{self, Role};
 use crate::settings::ConfigFile;
 
+// We report RabbitMQ's failures ourselves, and lapin would log each a second time.
+const SERVER_LOG: &str = "info,lapin=off";
+const COMMAND_LOG: &str = "warn,lapin=off";
+
 /// Carries messages from a broker to browsers.
 #[derive(Parser)]
 #[command(name = "fanwire", version)]
@@ -73,8 +77,7 @@ struct RoleCli {
 pub fn cli_main() -> ExitCode {
     fanwire_jq::serve_if_sandbox();
     let cli = Cli::parse();
-    // Other commands report their own failures, which lapin would log a second time.
-    let log_level = if matches!(cli.command, Command::Run) { "info" } else { "warn,lapin=off" };
+    let log_level = if matches!(cli.command, Command::Run) { SERVER_LOG } else { COMMAND_LOG };
     process::run(log_level, cli.run())
 }
 
@@ -94,7 +97,7 @@ pub fn role_main(role: Role) -> ExitCode {
     };
     let cli =
         RoleCli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
-    process::run("info", run_role(role, &cli.file))
+    process::run(SERVER_LOG, run_role(role, &cli.file))
 }
 
 async fn run_role(role: Role, file: &ConfigFile) -> Result<()> {

@@ -7,12 +7,12 @@ use fanwire_config::{PartialConfig, Secret};
 use fanwire_model::Address;
 use reqwest::Method;
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Map, json};
 use url::Url;
 
 use super::http::{self, Http};
-use super::token;
+use super::token::{self, Claims};
 
 const OWN_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 
@@ -31,7 +31,7 @@ enum Credential {
     None,
     Token(String),
     /// Signs a fresh token for each connection, so that a long `tail` outlives any one of them.
-    Secret(Secret),
+    Secret(Secret, Claims),
 }
 
 pub struct Edge {
@@ -58,7 +58,10 @@ impl Edge {
             None if is_public => Credential::None,
             None => {
                 let secret = config.with(&["auth.jwt_secret"])?.auth.jwt_secret.clone();
-                secret.map_or(Credential::None, Credential::Secret)
+                let mut claims = token::required_claims(config)?;
+                claims.insert("sub".into(), json!("fanwire-cli"));
+                claims.insert("subscribe".into(), json!([address.to_string()]));
+                secret.map_or(Credential::None, |secret| Credential::Secret(secret, claims))
             }
         };
         Ok(Self { http: Http::new(url)?, address, credential })
@@ -68,12 +71,8 @@ impl Edge {
         match &self.credential {
             Credential::None => Ok(None),
             Credential::Token(token) => Ok(Some(token.clone())),
-            Credential::Secret(secret) => {
-                let claims = Map::from_iter([
-                    ("sub".into(), json!("fanwire-cli")),
-                    ("subscribe".into(), json!([self.address.to_string()])),
-                ]);
-                token::sign(claims, OWN_TOKEN_LIFETIME, secret).map(Some)
+            Credential::Secret(secret, claims) => {
+                token::sign(claims.clone(), OWN_TOKEN_LIFETIME, secret).map(Some)
             }
         }
     }

@@ -40,12 +40,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args, file: &ConfigFile) -> Result<()> {
+    let config = file.load_or_default()?;
     let secret = match &args.secret {
         Some(secret) => secret.clone().into(),
-        None => (file.load_or_default()?.with(&["auth.jwt_secret"])?.auth.jwt_secret.clone())
+        None => (config.with(&["auth.jwt_secret"])?.auth.jwt_secret.clone())
             .context("signing needs a secret: give --secret, or `auth.jwt_secret` in a config")?,
     };
-    print_line(token::sign(claims(&args), args.ttl, &secret)?)
+    let mut all = token::required_claims(&config)?;
+    all.extend(claims(&args));
+    print_line(token::sign(all, args.ttl, &secret)?)
 }
 
 fn claims(args: &Args) -> Map<String, Value> {
@@ -73,6 +76,7 @@ fn parse_claim(text: &str) -> Result<(String, String), &'static str> {
         Some(("sub" | "subscribe" | "publish" | "since" | "exp", _)) => {
             Err("that claim has a flag of its own")
         }
+        Some(("iat", _)) => Err("`iat` is always the time of signing"),
         Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
         _ => Err("expected NAME=TEXT, such as groups=ops"),
     }

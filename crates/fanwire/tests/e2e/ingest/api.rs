@@ -126,7 +126,10 @@ async fn with_kafka_away_nothing_is_acknowledged_and_the_retry_is_delivered_once
     kafka.nodes[0].freeze()?;
     expect_refusal(publish(), 503, "outcome is unknown").await?;
     let probe = |path| node.http().get(node.ingest_url(path));
-    eventually(PATIENCE, async || expect_refusal(probe("/readyz"), 503, "the log is unavailable").await).await?;
+    eventually(PATIENCE, async || {
+        expect_refusal(probe("/readyz"), 503, "the log is unavailable").await
+    })
+    .await?;
     assert_eq!(probe("/healthz").send().await?.status(), 200);
 
     kafka.nodes[0].thaw()?;
