@@ -1,10 +1,11 @@
-//! Knows the nodes and who is present, and serves the admin API.
+//! Knows the nodes and who is present, and serves the admin API and the console.
 //!
 //! A replica holds only what the nodes' open streams have told it, and never speaks to another
 //! replica. What must last, such as a ban, goes into the control topic.
 
 mod admin;
 mod api;
+mod console;
 mod link;
 mod nodes;
 mod rooms;
@@ -31,8 +32,9 @@ pub async fn run(
     }
     let nodes = Arc::new(Nodes::default());
     let links = Links::new(nodes.clone(), config.clone(), stop.clone());
+    let console = console::calls(environment.clone(), stop.clone());
     let admin = Arc::new(Admin::new(environment, nodes));
-    let (router, reporting_health) = api::router(admin, links, config).await?;
+    let (router, reporting_health) = api::router(admin, links, console, config).await?;
     let serving = fanwire_fleet::api::serve(listener, router, KEEPALIVE, stop.clone());
     tokio::join!(serving, stop.run_until_cancelled(reporting_health));
     Ok(())

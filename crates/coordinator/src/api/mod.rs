@@ -1,4 +1,4 @@
-//! All that the port serves, and the key that guards everything but the health checks.
+//! All that the port serves, and the key that guards all but health checks and the console's page.
 
 mod grpc;
 mod http;
@@ -25,11 +25,13 @@ pub const NO_KEY: &str = "the admin API is off, since the config has no auth.adm
 pub async fn router(
     admin: Arc<Admin>,
     links: Links,
+    console_calls: Router,
     config: ConfigWatch,
 ) -> anyhow::Result<(Router, impl Future<Output = ()>)> {
     let (grpc_health, reporting_health) = grpc::health(admin.clone()).await;
     let guarded = http::routes(admin.clone())
         .merge(grpc::routes(admin.clone(), links)?)
+        .merge(console_calls)
         .fallback(async || {
             Refused(ErrorCode::NotFound.because(
                 "no such path; the coordinator serves /v1/nodes, /v1/users/{user}/…, /v1/bans, \
@@ -40,7 +42,7 @@ pub async fn router(
         .layer(from_fn_with_state(config, guard));
     let ready = async move || admin.check_ready().map(|()| "ok\n").map_err(Refused);
     let open = grpc_health.route("/healthz", get("ok\n")).route("/readyz", get(ready));
-    Ok((open.merge(guarded), reporting_health))
+    Ok((open.merge(crate::console::page()).merge(guarded), reporting_health))
 }
 
 pub fn authorize(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {

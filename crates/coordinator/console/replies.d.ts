@@ -1,0 +1,134 @@
+// The coordinator's replies: `proto/fanwire/v1/admin.proto` and `src/console` define them.
+
+export interface Payload {
+  kind: "json" | "text" | "binary";
+  text: string;
+  size_bytes: number;
+  cut: boolean;
+}
+
+export interface Topic {
+  name: string;
+  extent?: { partitions: number; written: number; kept: number };
+  error?: string;
+}
+
+export interface Source {
+  name: string;
+  type: string;
+  queue: string | null;
+  topic: Topic;
+}
+
+export interface Formatter {
+  source: string;
+  when: string | null;
+  channel: string;
+  format: string | null;
+}
+
+export interface App {
+  name: string;
+  formatter: Formatter | null;
+  public: boolean;
+  presence: boolean;
+  on_demand: boolean;
+  topic: Topic;
+}
+
+export interface Pipeline {
+  at_ms: number;
+  log: "kafka" | "embedded";
+  sources: Source[];
+  apps: App[];
+  dead_letters: Topic;
+}
+
+export interface NodeInfo {
+  id: string;
+  role: "edge" | "ingest" | "coordinator";
+  version: string;
+  started_at_ms: number;
+  config_hash: string;
+  config_unapplied: string | null;
+  status_age_ms: number;
+  status: {
+    ready: boolean;
+    draining: boolean;
+    connections: number;
+    subscriptions: number;
+    messages_read: number;
+    deliveries: number;
+    lag: Record<string, number>;
+  } | null;
+}
+
+export interface Nodes {
+  coordinator: NodeInfo;
+  nodes: NodeInfo[];
+}
+
+export interface Outcome {
+  connections: number;
+  edges_answered: number;
+  unanswered: string[];
+}
+
+export interface Busiest {
+  channels: { app: string; channel: string; messages_per_second: number; subscribers: number }[];
+}
+
+export interface Connection {
+  remote_address: string;
+  opened_at_ms: number;
+  subscription_count: number;
+  subscriptions: string[];
+  queued_bytes: number;
+}
+
+export interface FoundUser {
+  outcome: Outcome;
+  edges: { node: string; connections: Connection[] }[];
+}
+
+export interface Bans {
+  bans: { user: string; reason: string; at_ms: number; until_ms: number | null }[];
+  after: string | null;
+}
+
+export interface DeadLetter {
+  offset: number;
+  at_ms: number;
+  reason: string;
+  source: string;
+  app: string | null;
+  journal: { p: number; o: number } | null;
+  id: string | null;
+  parts: number;
+  meta: Payload | null;
+  payload: Payload;
+}
+
+export interface DeadLetters {
+  letters: DeadLetter[];
+  before: number | null;
+}
+
+export interface TailMessage {
+  op: "message";
+  channel: string;
+  partition: number;
+  offset: number;
+  at_ms: number;
+  user: string | null;
+  payload: Payload | null;
+}
+
+export type TailLine =
+  TailMessage | { op: "gap"; reason: string } | { op: "tally"; matched: number; left_out: number };
+
+export type Sample = { partition: number; offset: number; input: Payload; meta: Payload | null } & (
+  | { outcome: "routed"; channel: string; output: Payload | null }
+  | { outcome: "filtered" }
+  | { outcome: "failed"; reason: string }
+);

@@ -1,0 +1,86 @@
+//! The console: its page, and the calls that it needs beyond the admin API.
+//!
+//! These read and write the log directly, so they work with no edge or ingest up.
+
+mod assets;
+mod dead_letters;
+mod payload;
+mod pipeline;
+mod publish;
+mod recent;
+mod tail;
+mod trial;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+use fanwire_config::{App, Config};
+use fanwire_fleet::Environment;
+use fanwire_fleet::api::Refused;
+use fanwire_log::Publisher;
+use fanwire_model::Address;
+use fanwire_model::limits::MAX_PAYLOAD_BYTES;
+use fanwire_model::wire::ErrorCode;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+pub use self::assets::page;
+
+/// How long a call waits for the log.
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Result<T> = std::result::Result<T, Refused>;
+
+struct Console {
+    environment: Environment,
+    stop: CancellationToken,
+    tails: Arc<Semaphore>,
+    trials: Semaphore,
+    /// Made on first use, since most replicas never publish.
+    publisher: OnceLock<Publisher>,
+}
+
+/// The caller puts these behind the admin key.
+pub fn calls(environment: Environment, stop: CancellationToken) -> Router {
+    let console = Console {
+        environment,
+        stop,
+        tails: Arc::new(Semaphore::new(tail::MAX_TAILS)),
+        trials: Semaphore::new(trial::MAX_TRIALS),
+        publisher: OnceLock::new(),
+    };
+    Router::new()
+        .route("/v1/console/pipeline", get(pipeline::describe))
+        .route("/v1/console/dead-letters", get(dead_letters::list))
+        .route("/v1/console/tail", get(tail::stream))
+        .route("/v1/console/publish", post(publish::publish))
+        .route("/v1/console/trial", post(trial::run))
+        .layer(DefaultBodyLimit::max(MAX_PAYLOAD_BYTES))
+        .with_state(Arc::new(console))
+}
+
+impl Console {
+    fn config(&self) -> Arc<Config> {
+        self.environment.config.borrow().clone()
+    }
+}
+
+fn resolve<'a>(config: &'a Config, address: &str) -> Result<(&'a App, Address)> {
+    let address: Address =
+        address.parse().map_err(|why| bad_request(format!("bad address: {why}")))?;
+    let unknown = || ErrorCode::NotFound.because(format!("no app is named `{}`", address.app));
+    Ok((config.apps.get(&address.app).ok_or_else(unknown)?, address))
+}
+
+async fn ask_log<T>(request: impl Future<Output = fanwire_log::Result<T>>) -> Result<T> {
+    let answer = timeout(LOG_TIMEOUT, request).await.unwrap_or_else(|late| Err(late.into()));
+    answer.map_err(|error| Refused(ErrorCode::Unavailable.because(error)))
+}
+
+fn bad_request(why: impl ToString) -> Refused {
+    Refused(ErrorCode::BadRequest.because(why))
+}
