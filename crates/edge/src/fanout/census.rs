@@ -23,13 +23,6 @@ pub struct ChannelLoad {
     pub subscribers: u64,
 }
 
-impl ChannelLoad {
-    /// Each message is read once, and sent once for each subscriber.
-    pub fn weight(&self) -> f64 {
-        self.messages_per_second * (1 + self.subscribers) as f64
-    }
-}
-
 impl Fanout {
     pub fn traffic(&self) -> Traffic {
         self.traffic
@@ -58,7 +51,7 @@ impl Fanout {
         Some(&self.feeds[sub].selection)
     }
 
-    /// The channels that have lately cost the most, found by sampling the tails.
+    /// The channels that have lately had the most messages, found by sampling the tails.
     pub fn busiest(&self, now_ms: i64, limit: usize) -> Vec<ChannelLoad> {
         let mut rates = HashMap::<(AppId, &str), f64>::new();
         for (app, topic) in self.topics.iter().enumerate() {
@@ -77,16 +70,16 @@ impl Fanout {
                 }
             }
         }
-        let loads = rates.into_iter().map(|((app, channel), messages_per_second)| {
+        // Subscribers play no part, so that every shard of every edge picks the same channels.
+        let mut rates = Vec::from_iter(rates);
+        rates.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        let loads = rates.into_iter().take(limit).map(|((app, channel), messages_per_second)| {
             let mut subscribers = 0;
             self.topics[app]
                 .index
                 .for_each_match(channel, |feed| subscribers += u64::from(self.feeds.holders(feed)));
             ChannelLoad { app, channel: channel.to_owned(), messages_per_second, subscribers }
         });
-        let mut loads: Vec<_> = loads.collect();
-        loads.sort_unstable_by(|left, right| right.weight().total_cmp(&left.weight()));
-        loads.truncate(limit);
-        loads
+        loads.collect()
     }
 }
