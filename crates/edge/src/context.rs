@@ -26,6 +26,8 @@ pub struct Context {
     /// What start-up is waiting for. `None` once it is over.
     starting: RwLock<Option<String>>,
     is_draining: AtomicBool,
+    /// A drain that ends in the process's exit, which no command can call off.
+    is_stopping: AtomicBool,
 }
 
 /// The settings that reload.
@@ -50,6 +52,7 @@ impl Context {
             rules: RwLock::new(Arc::new(Rules { apps: Apps::default(), tokens })),
             starting: RwLock::new(Some("waiting for the log".into())),
             is_draining: AtomicBool::new(false),
+            is_stopping: AtomicBool::new(false),
         }
     }
 
@@ -90,7 +93,11 @@ impl Context {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.is_draining.load(Ordering::Relaxed)
+        self.is_draining.load(Ordering::Relaxed) || self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    pub fn set_stopping(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
     }
 
     pub fn set_draining(&self, is_draining: bool) {

@@ -65,7 +65,7 @@ pub async fn run(
 
     let drained = async {
         stop.cancelled().await;
-        context.set_draining(true);
+        context.set_stopping();
         drain::close_all(shards.clone(), context.edge.drain).await;
     };
     let outcome = tokio::select! {
