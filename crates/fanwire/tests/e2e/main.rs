@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod edge;
+mod fleet;
 mod ingest;
 mod pipeline;
 mod resume;
