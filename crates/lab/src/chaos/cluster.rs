@@ -1,7 +1,10 @@
 //! The system under test.
 
-use anyhow::Result;
-use fanwire_testkit::{KafkaCluster, Node, Process, Rabbit, Role, Server, ServerKind, Stack};
+use anyhow::{Result, ensure};
+use fanwire_testkit::{
+    Coordinators, KafkaCluster, Node, PATIENCE, Process, Rabbit, Role, Server, ServerKind, Stack,
+    eventually,
+};
 
 use super::Options;
 use super::schedule::Target;
@@ -74,11 +77,14 @@ impl Cluster {
         };
         let source = format!("type = 'rabbitmq'\nurl = '{}'\nqueue = '{SOURCE}'", rabbitmq.url());
         let config = format!("kafka.replication = 3\n{}", config(&stack, &source));
+        let mut coordinators = Coordinators::new(&config)?;
+        let config = coordinators.config.clone();
         let pair = async |role| {
             tokio::try_join!(Node::start(role, &config), Node::start(role, &config))
                 .map(<[_; 2]>::from)
         };
-        let (ingests, edges) = tokio::try_join!(pair(Role::Ingest), pair(Role::Edge))?;
+        let (ingests, edges, ()) =
+            tokio::try_join!(pair(Role::Ingest), pair(Role::Edge), coordinators.restart())?;
         Rabbit::connect(&rabbitmq.url()).await?.await_consumer(SOURCE).await?;
 
         let addresses = Addresses {
@@ -91,6 +97,7 @@ impl Cluster {
         let groups = [
             (Target::Ingest, ingests.map(Member::Node).into()),
             (Target::Edge, edges.map(Member::Node).into()),
+            (Target::Coordinator, coordinators.replicas.map(Member::Node).into()),
             (Target::Kafka, kafka.nodes.into_iter().map(Member::Server).collect()),
             (Target::RabbitMq, vec![Member::Server(rabbitmq)]),
             (Target::MongoDb, vec![Member::Server(mongodb)]),
@@ -124,7 +131,35 @@ fn config(stack: &Stack, source: &str) -> String {
     ))
 }
 
+/// Waits until each coordinator lists each ingest and edge once, as ready, and can reach each edge.
+pub async fn check_fleet(groups: &[Group]) -> Result<()> {
+    let nodes_of = |target| {
+        let is_wanted = |group: &&Group| [target, Target::Embedded].contains(&group.target);
+        Vec::from_iter(groups.iter().filter(is_wanted).flat_map(Group::nodes))
+    };
+    let (ingests, edges) = (nodes_of(Target::Ingest).len(), nodes_of(Target::Edge).len());
+    eventually(PATIENCE, async || {
+        for coordinator in nodes_of(Target::Coordinator) {
+            let (name, reply) = (coordinator.name(), coordinator.admin_get("/v1/nodes").await?);
+            let nodes = reply["nodes"].as_array().map_or(&[][..], Vec::as_slice);
+            let are_ready = nodes.iter().all(|node| node["status"]["ready"] == true);
+            ensure!(nodes.len() == ingests + edges && are_ready, "{name} says {reply}");
+            let outcome = &coordinator.admin_get("/v1/users/nobody/connections").await?["outcome"];
+            ensure!(outcome["edges_answered"] == edges, "a command through {name} gave {outcome}");
+        }
+        Ok(())
+    })
+    .await
+}
+
 impl Group {
+    fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.members.iter().filter_map(|member| match member {
+            Member::Server(_) => None,
+            Member::Node(node) => Some(node),
+        })
+    }
+
     /// A process that ends by itself is a failure, which a restart must not hide.
     pub fn ensure_running(&mut self) -> Result<()> {
         self.members.iter_mut().try_for_each(|member| member.process().ensure_running())

@@ -176,9 +176,10 @@ async fn run_seed(options: &Options, seed: u64) -> Result<Report> {
     run.note(format_args!("reading the log and the archive"));
     let state_log = snapshots::read_log(&run, state_origin).await?;
     let archive = archive::check(&run, &groups).await;
+    let fleet = cluster::check_fleet(&groups).await;
     groups.iter_mut().try_for_each(cluster::Group::ensure_running)?;
 
     let mut findings = run.stream.borrow().findings();
     run.snapshots.borrow().judge(&state_log, &mut findings);
-    Ok(Report::new(&run, seed, findings, archive))
+    Ok(Report::new(&run, seed, findings, archive, fleet))
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fanwire_testkit::{PATIENCE, eventually};
+use futures_util::future::try_join_all;
 use mongodb::bson::doc;
 use tokio::time::sleep;
 
@@ -35,15 +36,20 @@ pub async fn afflict(run: &Run, group: &mut Group, schedule: &Schedule) -> Resul
             sleep(HANDOVER).await;
             peer.restart().await?;
         }
-        let member = &mut group.members[index];
-        let name = member.process().name().to_owned();
+        let victims = match fault.action {
+            Action::KillAll => &mut group.members[..],
+            _ => &mut group.members[index..=index],
+        };
+        let names = victims.iter_mut().map(|member| member.process().name().to_owned());
+        let name = Vec::from_iter(names).join(" and ");
         run.note(format_args!("{:?} {name} for {:.1?}", fault.action, fault.duration));
         run.evidence.borrow_mut().faults.push((target, fault.action));
         run.gates.borrow_mut().remove(&(fault.at, target));
         let acknowledged = run.stream.borrow().acknowledged();
         let gate = (run.delivered() + MAX_MESSAGES_PAST_AN_INGEST_FAULT, target);
         let gated = target == Target::Ingest && run.gates.borrow_mut().insert(gate);
-        inject(run, member, fault).await.with_context(|| format!("{:?} {name}", fault.action))?;
+        let injections = victims.iter_mut().map(|member| inject(run, member, fault));
+        try_join_all(injections).await.with_context(|| format!("{:?} {name}", fault.action))?;
         if gated {
             run.gates.borrow_mut().remove(&gate);
         }
@@ -57,7 +63,7 @@ pub async fn afflict(run: &Run, group: &mut Group, schedule: &Schedule) -> Resul
 async fn inject(run: &Run, member: &mut Member, fault: &Fault) -> Result<()> {
     let hold = sleep(fault.duration);
     match fault.action {
-        Action::Kill => {
+        Action::Kill | Action::KillAll => {
             member.process().kill();
             hold.await;
             member.restart().await

@@ -33,6 +33,7 @@ pub struct Report {
     evidence: Evidence,
     findings: Findings,
     archive: anyhow::Result<()>,
+    fleet: anyhow::Result<()>,
 }
 
 impl Report {
@@ -41,6 +42,7 @@ impl Report {
         seed: u64,
         findings: Findings,
         archive: anyhow::Result<()>,
+        fleet: anyhow::Result<()>,
     ) -> Self {
         let (stream, snapshots) = (run.stream.borrow(), run.snapshots.borrow());
         let mut evidence = run.evidence.take();
@@ -55,11 +57,15 @@ impl Report {
             evidence,
             findings,
             archive,
+            fleet,
         }
     }
 
     pub fn passed(&self) -> bool {
-        self.findings.is_empty() && self.archive.is_ok() && self.idleness().is_none()
+        self.findings.is_empty()
+            && self.archive.is_ok()
+            && self.fleet.is_ok()
+            && self.idleness().is_none()
     }
 
     /// What should have happened and did not.
@@ -120,6 +126,10 @@ impl fmt::Display for Report {
         match &self.archive {
             Ok(()) => writeln!(f, "Archive: complete")?,
             Err(error) => writeln!(f, "Archive: NOT complete: {error:#}")?,
+        }
+        match &self.fleet {
+            Ok(()) => writeln!(f, "Coordinators: each knows every node")?,
+            Err(error) => writeln!(f, "Coordinators: NOT right: {error:#}")?,
         }
         if let Some(idleness) = self.idleness() {
             writeln!(f, "The run proves nothing: {idleness}")?;

@@ -13,6 +13,7 @@ pub enum Target {
     Ingest,
     Kafka,
     Edge,
+    Coordinator,
     MongoDb,
     Redis,
     /// `fanwire run`.
@@ -23,6 +24,8 @@ pub enum Target {
 pub enum Action {
     /// SIGKILL, then a restart.
     Kill,
+    /// The same, for the whole group at once.
+    KillAll,
     /// SIGSTOP, then SIGCONT.
     Freeze,
     /// The same, until its peers have given it up for dead.
@@ -44,13 +47,13 @@ impl Action {
             (Self::Freeze, _) => 300..2500,
             (Self::LongFreeze, Target::Ingest) => 16_000..20_000,
             (Self::LongFreeze, _) => 6000..8000,
-            (Self::StallArchiver | Self::Rewind, _) => 3000..8000,
+            (Self::KillAll | Self::StallArchiver | Self::Rewind, _) => 3000..8000,
         }
     }
 }
 
-/// Drawn in turn, so that even a short run has its share. The first fifteen leave out no pairing.
-const MENU: [(Target, Action); 20] = {
+/// Drawn in turn, so that even a short run has its share. The first 17 break every target.
+const MENU: [(Target, Action); 23] = {
     use {Action::*, Target::*};
     [
         (Ingest, Kill),
@@ -68,11 +71,14 @@ const MENU: [(Target, Action); 20] = {
         (MongoDb, StallArchiver),
         (Redis, Flush),
         (Redis, Rewind),
+        (Coordinator, KillAll),
+        (Coordinator, LongFreeze),
         (Ingest, Kill),
         (Edge, Kill),
         (Ingest, Freeze),
         (Edge, Freeze),
         (Kafka, Freeze),
+        (Coordinator, Kill),
     ]
 };
 

@@ -2,6 +2,7 @@
 
 mod away;
 mod crowd;
+mod drain;
 mod numbering;
 mod observe;
 mod report;
@@ -29,6 +30,8 @@ enum Drill {
     Away,
     /// All the clients of a killed edge resume on another at once
     Storm,
+    /// All the clients of a drained edge move to another, and then back
+    Drain,
     /// Clients stop reading under load, beside healthy ones
     Stall,
     /// A crowd keeps asking for one cache entry while it expires
@@ -45,6 +48,8 @@ pub struct Options {
     away: away::Away,
     #[command(flatten, next_help_heading = "storm")]
     storm: storm::Storm,
+    #[command(flatten, next_help_heading = "drain")]
+    drain: drain::Drain,
     #[command(flatten, next_help_heading = "stall")]
     stall: stall::Stall,
     #[command(flatten, next_help_heading = "stampede")]
@@ -64,6 +69,7 @@ pub async fn run(options: Options) -> Result<bool> {
         let outcome = match drill {
             Drill::Away => options.away.run(&kafka, &mut report).await,
             Drill::Storm => options.storm.run(&kafka, &mut report).await,
+            Drill::Drain => options.drain.run(&kafka, &mut report).await,
             Drill::Stall => options.stall.run(&kafka, &mut report).await,
             Drill::Stampede => options.stampede.run(&kafka, &mut report).await,
             Drill::Scale => options.scale.run(&kafka, &mut report).await,

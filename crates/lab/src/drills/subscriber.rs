@@ -53,6 +53,17 @@ impl Subscriber {
         }
     }
 
+    /// Reads until its edge closes the connection in good order, with `code`.
+    pub async fn read_until_closed(mut self, code: u16) -> Result<Absent> {
+        loop {
+            match self.client.next().await.with_context(|| self.cut_short())? {
+                Frame::Message(message) => _ = self.tally.take(&message)?,
+                Frame::Closed(Some(given)) if given == code => return self.leave(),
+                other => return Err(self.unexpected(&other)),
+            }
+        }
+    }
+
     pub fn leave(self) -> Result<Absent> {
         let cursor = self.client.cursor(self.sub).context("a subscription has no cursor")?.clone();
         Ok(Absent { cursor, tally: self.tally })
