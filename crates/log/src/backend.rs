@@ -57,6 +57,8 @@ pub(crate) struct CheckpointKey<'a> {
 pub(crate) enum Access {
     /// It seeks once, then mostly waits at the end.
     Following,
+    /// The same, in no hurry: few large reads cost both ends less than one for each write.
+    Bulk,
     /// It seeks often, and must find the end quickly.
     Random,
 }

@@ -43,12 +43,19 @@ pub struct Follower {
 
 impl Follower {
     /// Follows the partition `only`, or else all of them.
-    pub(crate) fn spawn(log: Log, topic: &str, cursor: Cursor, only: Option<Partition>) -> Self {
+    pub(crate) fn spawn(
+        log: Log,
+        topic: &str,
+        cursor: Cursor,
+        only: Option<Partition>,
+        access: Access,
+    ) -> Self {
         let (output, followed) = mpsc::channel(PAGES_AHEAD);
         let task = Task {
             log,
             topic: topic.into(),
             only,
+            access,
             cursor,
             previous_epoch: None,
             ledgers: HashMap::new(),
@@ -71,6 +78,7 @@ struct Task {
     log: Log,
     topic: Arc<str>,
     only: Option<Partition>,
+    access: Access,
     /// Just past what has been sent, so that reading can start over from it at any await.
     cursor: Cursor,
     /// A broker that lags behind may still tell of this one, which is no reason to go back to it.
@@ -114,7 +122,7 @@ impl Task {
         if let Some(partition) = self.only.filter(|_| next.is_empty()) {
             return Err(LogError::missing_partition(&self.topic, partition).into());
         }
-        let mut scanner = self.log.backend.scanner(Access::Following).await?;
+        let mut scanner = self.log.backend.scanner(self.access).await?;
         scanner.seek(&self.topic, &Cursor { epoch: self.cursor.epoch.clone(), next }).await?;
         loop {
             for page in scanner.scan(PAGE_BYTES).await?.pages {

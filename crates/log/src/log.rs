@@ -7,7 +7,7 @@ use backon::Retryable;
 use fanwire_model::{Cursor, Epoch, Offset, Partition, TopicSpec};
 use tokio::sync::Semaphore;
 
-use crate::backend::{Backend, CheckpointKey};
+use crate::backend::{Access, Backend, CheckpointKey};
 use crate::kafka::Kafka;
 use crate::pool::{Pool, Source};
 use crate::reader::Reader;
@@ -102,7 +102,7 @@ impl Log {
 
     /// Follows every partition, those added later too.
     pub fn follow(&self, topic: &str, from: Cursor) -> Follower {
-        Follower::spawn(self.clone(), topic, from, None)
+        Follower::spawn(self.clone(), topic, from, None, Access::Following)
     }
 
     pub fn follow_partition(
@@ -113,7 +113,19 @@ impl Log {
         from: Offset,
     ) -> Follower {
         let cursor = Cursor { epoch, next: [(partition, from)].into_iter().collect() };
-        Follower::spawn(self.clone(), topic, cursor, Some(partition))
+        Follower::spawn(self.clone(), topic, cursor, Some(partition), Access::Following)
+    }
+
+    /// Like [`Self::follow_partition`], a fraction of a second behind, at far less cost.
+    pub fn trail_partition(
+        &self,
+        topic: &str,
+        epoch: Epoch,
+        partition: Partition,
+        from: Offset,
+    ) -> Follower {
+        let cursor = Cursor { epoch, next: [(partition, from)].into_iter().collect() };
+        Follower::spawn(self.clone(), topic, cursor, Some(partition), Access::Bulk)
     }
 
     /// The page that starts at `from`, up to the record that reaches `max_bytes` (4 MiB at most).

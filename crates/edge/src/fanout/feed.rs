@@ -86,18 +86,25 @@ impl Feeds {
         self[id].holders += 1;
     }
 
-    /// Returns the feed's selection if this was its last holder.
-    pub fn release(&mut self, id: SubId) -> Option<Selection> {
-        self[id].holders -= 1;
-        if self[id].holders > 0 {
-            return None;
+    /// Takes a holder from each feed, and returns those that had no other.
+    ///
+    /// Each step is taken for all before the next. Among a million feeds every step misses the
+    /// cache, and the processor overlaps the misses only in a short loop.
+    pub fn release(&mut self, ids: impl Iterator<Item = SubId>) -> Vec<(SubId, Selection)> {
+        let mut ended = Vec::new();
+        for id in ids {
+            self[id].holders -= 1;
+            if self[id].holders == 0 {
+                ended.push((id, self.feeds.remove(slot(id)).selection));
+            }
         }
-        let selection = self.feeds.remove(slot(id)).selection;
-        let hash = self.hasher.hash_one(&selection);
-        if let Ok(entry) = self.by_selection.find_entry(hash, |&other| other == id) {
-            entry.remove();
+        let hashes: Vec<u64> = ended.iter().map(|(_, it)| self.hasher.hash_one(it)).collect();
+        for (hash, (id, _)) in hashes.into_iter().zip(&ended) {
+            if let Ok(entry) = self.by_selection.find_entry(hash, |other| other == id) {
+                entry.remove();
+            }
         }
-        Some(selection)
+        ended
     }
 
     #[cfg(test)]

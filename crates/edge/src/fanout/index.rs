@@ -3,6 +3,7 @@
 use fanwire_model::wire::SubId;
 use fanwire_model::{Pattern, Segment};
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use smallvec::SmallVec;
 
 use super::id_set::IdSet;
@@ -47,10 +48,10 @@ impl Index {
         let Some(channel) = pattern.as_channel() else {
             return self.patterns.remove(&mut pattern.segments(), feed);
         };
-        if let Some(feeds) = self.channels.get_mut(channel.as_bytes()) {
-            feeds.remove(feed);
-            if feeds.is_empty() {
-                self.channels.remove(channel.as_bytes());
+        if let EntryRef::Occupied(mut feeds) = self.channels.entry_ref(channel.as_bytes()) {
+            feeds.get_mut().remove(feed);
+            if feeds.get().is_empty() {
+                feeds.remove();
             }
         }
     }

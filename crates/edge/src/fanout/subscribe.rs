@@ -132,7 +132,7 @@ impl Fanout {
         let state = self.clients.get(client).ok_or_else(|| not_held(sub))?;
         let at = state.position(sub).map_err(|_| not_held(sub))?;
         let subscription = state.subscriptions.remove(at);
-        self.end(client, subscription);
+        self.end(client, &[subscription]);
         Ok(())
     }
 
@@ -153,9 +153,8 @@ impl Fanout {
     pub fn unsubscribe_all(&mut self, client: ClientId) {
         self.distribute();
         let Some(state) = self.clients.get(client) else { return };
-        for subscription in std::mem::take(&mut state.subscriptions) {
-            self.end(client, subscription);
-        }
+        let subscriptions = std::mem::take(&mut state.subscriptions);
+        self.end(client, &subscriptions);
     }
 
     /// Allows `messages` more on a subscription.
@@ -169,15 +168,18 @@ impl Fanout {
         Ok(())
     }
 
-    fn end(&mut self, client: ClientId, subscription: Subscription) {
-        if let Some(wait) = subscription.behind.and_then(|behind| behind.wait) {
-            self.backfill.cancel(wait);
+    fn end(&mut self, client: ClientId, subscriptions: &[Subscription]) {
+        for subscription in subscriptions {
+            if let Some(wait) = subscription.behind.as_ref().and_then(|behind| behind.wait) {
+                self.backfill.cancel(wait);
+            }
+            let feed = &mut self.feeds[subscription.id];
+            feed.members.remove(client);
+            self.topics[feed.selection.app].subscriptions -= 1;
         }
-        let feed = &mut self.feeds[subscription.id];
-        feed.members.remove(client);
-        self.topics[feed.selection.app].subscriptions -= 1;
-        if let Some(selection) = self.feeds.release(subscription.id) {
-            self.topics[selection.app].index.remove(&selection.pattern, subscription.id);
+        let ended = self.feeds.release(subscriptions.iter().map(|subscription| subscription.id));
+        for (id, selection) in &ended {
+            self.topics[selection.app].index.remove(&selection.pattern, *id);
         }
     }
 }

@@ -73,6 +73,8 @@ const SCANNER_FIXED: Properties = &[
 /// A seek waits for the request in flight, and the end is reported only once one comes back empty.
 const RANDOM_ACCESS: Properties = &[("fetch.wait.max.ms", "5"), ("fetch.min.bytes", "1")];
 
+const BULK_ACCESS: Properties = &[("fetch.wait.max.ms", "200"), ("fetch.min.bytes", "262144")];
+
 const GROUP_DEFAULTS: Properties = &[
     ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "1000"),
@@ -131,8 +133,10 @@ impl KafkaSettings {
 
     pub(super) fn for_scanner(&self, access: Access) -> ClientConfig {
         let mut config = self.config(SCANNER_DEFAULTS, SCANNER_FIXED);
-        if access == Access::Random {
-            set_all(&mut config, RANDOM_ACCESS);
+        match access {
+            Access::Following => {}
+            Access::Bulk => set_all(&mut config, BULK_ACCESS),
+            Access::Random => set_all(&mut config, RANDOM_ACCESS),
         }
         // The scanner learns from these lines which life of a topic it is reading.
         let debug = config.get("debug").map_or("topic".into(), |users| format!("{users},topic"));

@@ -69,7 +69,7 @@ async fn copy(
         }
         batch.to.next = start;
     }
-    let mut follower = log.follow_partition(&stream.topic, extent.epoch, partition, batch.to.next);
+    let mut follower = log.trail_partition(&stream.topic, extent.epoch, partition, batch.to.next);
     let mut is_busy = true;
     loop {
         let gathered = gather(&mut follower, &mut batch, is_busy).await;
