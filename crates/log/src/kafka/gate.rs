@@ -1,55 +1,86 @@
-//! Closes a hole in Kafka's idempotence.
+//! Hands one partition's records to librdkafka in waves, each once the last is confirmed.
 //!
-//! A broker that does not know a producer accepts any sequence number from it. So if the first
-//! batch for a partition fails while a second is on its way, the second lands and the first is
-//! skipped. A gate therefore lets one record through, and holds the rest until that is confirmed.
+//! An idempotent librdkafka producer sends no further request while five *records* are in flight,
+//! and its thread spins for as long as others wait past their linger: a core burnt whenever the
+//! broker is slower than that. Held here, they leave at about the same moment and cost nothing.
+//!
+//! It also closes a hole in Kafka's idempotence. A broker that does not know a producer accepts
+//! any sequence number from it, so if the first batch fails while a second is on its way, the
+//! second lands and the first is skipped. Such a broker is therefore sent one record alone.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// Far below the day after which a stock broker forgets a silent producer.
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
+/// Up to this many records are sent without waiting for each other.
+const PIPELINED_RECORDS: usize = 5;
+/// Within the producer's linger, so that a record this late still makes its wave's batch.
+const BOARDING_TIME: Duration = Duration::from_micros(500);
+/// What fits in one of librdkafka's batches.
+const WAVE_BYTES: usize = 900_000;
+/// Counted for each record, which also keeps a wave under a batch's 10,000 records.
+const OVERHEAD_BYTES: usize = 100;
 
-/// For one partition.
 pub struct Gate<T> {
-    last_arrival: Option<Instant>,
-    /// `Some` while a scout is unconfirmed. Bounded by the writer's room.
-    held: Option<Vec<T>>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Admission<T> {
-    Pass(T),
-    /// Send it, and [`Gate::open`] once it is confirmed.
-    Scout(T),
-    Held,
-}
-
-impl<T> Default for Gate<T> {
-    fn default() -> Self {
-        Self { last_arrival: None, held: None }
-    }
+    last_arrival: Instant,
+    /// The broker has confirmed a record lately.
+    is_known: bool,
+    in_flight: usize,
+    wave_began: Instant,
+    wave_bytes: usize,
+    /// With their sizes. Bounded by the writer's room, and empty while nothing is in flight.
+    held: VecDeque<(T, usize)>,
 }
 
 impl<T> Gate<T> {
-    pub fn admit(&mut self, item: T, now: Instant) -> Admission<T> {
-        let is_known =
-            self.last_arrival.replace(now).is_some_and(|last| now - last < REMEMBERED_FOR);
-        match &mut self.held {
-            Some(held) => {
-                held.push(item);
-                Admission::Held
-            }
-            None if is_known => Admission::Pass(item),
-            None => {
-                self.held = Some(Vec::new());
-                Admission::Scout(item)
-            }
+    pub fn new(now: Instant) -> Self {
+        Self {
+            last_arrival: now,
+            is_known: false,
+            in_flight: 0,
+            wave_began: now,
+            wave_bytes: 0,
+            held: VecDeque::new(),
         }
     }
 
-    /// Returns what was held, in order.
-    pub fn open(&mut self) -> Vec<T> {
-        self.held.take().unwrap_or_default()
+    /// Gives the item back if it is to be sent now.
+    pub fn admit(&mut self, item: T, size_bytes: usize, now: Instant) -> Option<T> {
+        self.is_known &= now - std::mem::replace(&mut self.last_arrival, now) < REMEMBERED_FOR;
+        let may_join = self.in_flight < PIPELINED_RECORDS
+            || now - self.wave_began < BOARDING_TIME && self.has_room(size_bytes);
+        if self.in_flight == 0 || self.is_known && self.held.is_empty() && may_join {
+            self.count(size_bytes, now);
+            return Some(item);
+        }
+        self.held.push_back((item, size_bytes));
+        None
+    }
+
+    /// Notes one confirmation, and returns what is to be sent now, in order.
+    pub fn confirm(&mut self, now: Instant) -> Vec<T> {
+        (self.in_flight, self.is_known) = (self.in_flight.saturating_sub(1), true);
+        let mut wave = Vec::new();
+        while let Some(&(_, size_bytes)) = self.held.front()
+            && (self.in_flight == 0 || !wave.is_empty() && self.has_room(size_bytes))
+        {
+            self.count(size_bytes, now);
+            wave.extend(self.held.pop_front().map(|(item, _)| item));
+        }
+        wave
+    }
+
+    fn has_room(&self, size_bytes: usize) -> bool {
+        self.wave_bytes + size_bytes <= WAVE_BYTES
+    }
+
+    fn count(&mut self, size_bytes: usize, now: Instant) {
+        if self.in_flight == 0 {
+            (self.wave_began, self.wave_bytes) = (now, 0);
+        }
+        self.in_flight += 1;
+        self.wave_bytes += size_bytes + OVERHEAD_BYTES;
     }
 }
 
@@ -58,12 +89,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_scout_goes_first_and_again_after_a_silence() {
-        let (mut gate, now) = (Gate::default(), Instant::now());
-        let admitted = [1, 2, 3].map(|item| gate.admit(item, now));
-        assert_eq!(admitted, [Admission::Scout(1), Admission::Held, Admission::Held]);
-        assert_eq!(gate.open(), [2, 3]);
-        assert_eq!(gate.admit(4, now), Admission::Pass(4));
-        assert_eq!(gate.admit(5, now + REMEMBERED_FOR), Admission::Scout(5));
+    fn one_record_goes_first_and_again_after_a_silence() {
+        let now = Instant::now();
+        let mut gate = Gate::new(now);
+        assert_eq!([1, 2, 3].map(|item| gate.admit(item, 1, now)), [Some(1), None, None]);
+        assert_eq!(gate.confirm(now), [2, 3]);
+        assert_eq!(gate.admit(4, 1, now), Some(4));
+        assert!((2..=4).all(|_| gate.confirm(now).is_empty()));
+        assert_eq!([5, 6].map(|item| gate.admit(item, 1, now + REMEMBERED_FOR)), [Some(5), None]);
+    }
+
+    #[test]
+    fn what_misses_a_wave_waits_for_all_of_it_and_leaves_in_order() {
+        let (now, late) = (Instant::now(), Instant::now() + 10 * BOARDING_TIME);
+        let mut gate = Gate::new(now);
+        gate.admit(0, 1, now);
+        gate.confirm(now);
+        assert!((1..=10).all(|item| gate.admit(item, 1, now).is_some()));
+        assert!((11..=14).all(|item| gate.admit(item, WAVE_BYTES / 3, late).is_none()));
+        assert!((1..10).all(|_| gate.confirm(late).is_empty()));
+        assert_eq!(gate.admit(15, 1, late), None);
+        assert_eq!(gate.confirm(late), [11, 12]);
+        assert_eq!([gate.confirm(late), gate.confirm(late)], [vec![], vec![13, 14, 15]]);
     }
 }

@@ -39,7 +39,7 @@ const FIXED: Properties =
 /// The cache of partition leaders, which some failures do not clear.
 const ADMIN_DEFAULTS: Properties = &[("metadata.max.age.ms", "2000")];
 
-const PRODUCER_DEFAULTS: Properties = &[("linger.ms", "2"), ("request.timeout.ms", "4000")];
+const PRODUCER_DEFAULTS: Properties = &[("linger.ms", "1"), ("request.timeout.ms", "4000")];
 
 const PRODUCER_FIXED: Properties = &[
     ("acks", "all"),
@@ -109,7 +109,8 @@ const ALIASES: Properties = &[
 ];
 
 impl KafkaSettings {
-    pub(super) fn validate(&self) -> Result<()> {
+    /// Connects to nothing.
+    pub fn validate(&self) -> Result<()> {
         let fixed = [FIXED, PRODUCER_FIXED, SCANNER_FIXED, GROUP_FIXED].concat();
         for name in self.properties.keys() {
             // librdkafka accepts a topic's properties with this prefix too.
@@ -120,6 +121,7 @@ impl KafkaSettings {
                 )));
             }
         }
+        self.for_producer().create_native_config()?;
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use super::diagnostics::Diagnostics;
-use super::gate::{Admission, Gate};
+use super::gate::Gate;
 use crate::backend::Sink;
 use crate::headers::{self, Seal};
 use crate::writer::Delivery;
@@ -35,12 +35,14 @@ struct Shared {
 
 struct Outlet {
     producer: Arc<BaseProducer<Confirmations>>,
-    gates: HashMap<String, HashMap<Partition, Gate<(Record, Delivery)>>>,
+    gates: HashMap<String, HashMap<Partition, Gate<Outgoing>>>,
 }
 
-struct InFlight {
-    delivery: Delivery,
-    is_scout: bool,
+/// Made ready before it is held, so that a whole wave is handed over within the linger.
+struct Outgoing {
+    record: Record,
+    headers: Option<OwnedHeaders>,
+    delivery: Box<Delivery>,
 }
 
 impl KafkaSink {
@@ -67,15 +69,17 @@ impl KafkaSink {
 
 impl Sink for KafkaSink {
     fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery) {
-        let mut outlet = self.0.outlet.lock();
-        let Some(outlet) = &mut *outlet else { return };
-        let admission = outlet.gate(topic, partition).admit((record, delivery), Instant::now());
-        let ((record, delivery), is_scout) = match admission {
-            Admission::Pass(item) => (item, false),
-            Admission::Scout(item) => (item, true),
-            Admission::Held => return,
-        };
-        outlet.produce(topic, partition, &record, InFlight { delivery, is_scout });
+        let mut headers = Some(OwnedHeaders::new());
+        headers::encode(&record, Seal::new(topic, partition), |key, value| {
+            headers = headers.take().map(|all| all.insert(Header { key, value: Some(value) }));
+        });
+        let (size_bytes, now) = (record.size_bytes(), Instant::now());
+        let outgoing = Outgoing { record, headers, delivery: Box::new(delivery) };
+        if let Some(outlet) = &mut *self.0.outlet.lock()
+            && let Some(outgoing) = outlet.gate(topic, partition).admit(outgoing, size_bytes, now)
+        {
+            outlet.produce(topic, partition, outgoing);
+        }
     }
 }
 
@@ -86,24 +90,22 @@ impl Drop for KafkaSink {
 }
 
 impl Outlet {
-    fn gate(&mut self, topic: &str, partition: Partition) -> &mut Gate<(Record, Delivery)> {
-        self.gates.entry_ref(topic).or_default().entry(partition).or_default()
+    fn gate(&mut self, topic: &str, partition: Partition) -> &mut Gate<Outgoing> {
+        let gates = self.gates.entry_ref(topic).or_default();
+        gates.entry(partition).or_insert_with(|| Gate::new(Instant::now()))
     }
 
-    fn open_gate(&mut self, topic: &str, partition: Partition) {
-        for (record, delivery) in self.gate(topic, partition).open() {
-            self.produce(topic, partition, &record, InFlight { delivery, is_scout: false });
+    fn confirm(&mut self, topic: &str, partition: Partition) {
+        for outgoing in self.gate(topic, partition).confirm(Instant::now()) {
+            self.produce(topic, partition, outgoing);
         }
     }
 
-    fn produce(&self, topic: &str, partition: Partition, record: &Record, in_flight: InFlight) {
-        if let Some(failure) = in_flight.delivery.earlier_failure().cloned() {
-            return in_flight.delivery.settle(Err(failure));
+    fn produce(&self, topic: &str, partition: Partition, outgoing: Outgoing) {
+        let Outgoing { record, headers, delivery } = outgoing;
+        if let Some(failure) = delivery.earlier_failure().cloned() {
+            return delivery.settle(Err(failure));
         }
-        let mut all = Some(OwnedHeaders::new());
-        headers::encode(record, Seal::new(topic, partition), |key, value| {
-            all = all.take().map(|all| all.insert(Header { key, value: Some(value) }));
-        });
         let message = BaseRecord {
             topic,
             // A negative number would leave the choice to librdkafka.
@@ -111,12 +113,12 @@ impl Outlet {
             key: record.key.as_deref(),
             payload: record.value.as_deref(),
             timestamp: None,
-            headers: all,
-            delivery_opaque: Box::new(in_flight),
+            headers,
+            delivery_opaque: delivery,
         };
         if let Err((error, message)) = self.producer.send(message) {
             let error = refusal(error, topic, partition);
-            self.producer.context().fail(message.delivery_opaque.delivery, error);
+            self.producer.context().fail(*message.delivery_opaque, error);
         }
     }
 }
@@ -133,10 +135,10 @@ impl Confirmations {
 }
 
 impl ProducerContext for Confirmations {
-    type DeliveryOpaque = Box<InFlight>;
+    type DeliveryOpaque = Box<Delivery>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, in_flight: Box<InFlight>) {
-        let InFlight { delivery, is_scout } = *in_flight;
+    fn delivery(&self, result: &DeliveryResult<'_>, delivery: Box<Delivery>) {
+        let delivery = *delivery;
         let (Ok(message) | Err((_, message))) = result;
         let partition = message.partition().cast_unsigned();
         if let Err((error, _)) = result {
@@ -147,11 +149,10 @@ impl ProducerContext for Confirmations {
             return self.fail(delivery, LogError::unavailable("Kafka confirmed with no offset"));
         };
         delivery.settle(Ok(Placement { partition, offset }));
-        if is_scout
-            && let Some(shared) = self.0.upgrade()
+        if let Some(shared) = self.0.upgrade()
             && let Some(outlet) = &mut *shared.outlet.lock()
         {
-            outlet.open_gate(message.topic(), partition);
+            outlet.confirm(message.topic(), partition);
         }
     }
 }
