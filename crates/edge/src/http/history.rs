@@ -1,20 +1,29 @@
 //! `GET /v1/history`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::IntoResponse;
+use bytes::Bytes;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use fanwire_store::{HistoryPage, HistoryQuery};
 use serde::Deserialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 
+use super::listener::Place;
 use super::{Front, Refused, bearer, given, lacking_token};
 use crate::context::recall_refusal;
 
 const DEFAULT_LIMIT: usize = 100;
+/// A client has this long to take a page, and more for a large one.
+const MIN_SEND_TIME: Duration = Duration::from_secs(10);
+const MIN_BYTES_A_SECOND: u32 = 64 << 10;
 
 #[derive(Deserialize)]
 pub struct Parameters {
@@ -27,6 +36,7 @@ pub struct Parameters {
 
 pub async fn history(
     State(front): State<Arc<Front>>,
+    Extension(place): Extension<Place>,
     headers: HeaderMap,
     parameters: Result<Query<Parameters>, QueryRejection>,
 ) -> Result<impl IntoResponse, Refused> {
@@ -55,7 +65,40 @@ pub async fn history(
         until_ms: number("until", parameters.until)?,
     };
     let page = context.recall()?.history(&app.stream, query).await.map_err(recall_refusal)?;
-    Ok(([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], body(&page)))
+    let reply = Reply::new(body(&page), &front.reply_room, place)?;
+    Ok((
+        [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")],
+        Bytes::from_owner(reply),
+    ))
+}
+
+/// A body that counts against the room for replies until the socket has taken all of it.
+struct Reply {
+    json: Box<[u8]>,
+    _room: OwnedSemaphorePermit,
+    _deadline: AbortOnDropHandle<()>,
+}
+
+impl Reply {
+    fn new(json: Vec<u8>, room: &Arc<Semaphore>, place: Place) -> Result<Self, Refusal> {
+        let size_bytes = u32::try_from(json.len()).unwrap_or(u32::MAX);
+        let room = Arc::clone(room).try_acquire_many_owned(size_bytes).map_err(|_| {
+            ErrorCode::Unavailable.because("too many pages of history are being sent at once")
+        })?;
+        let patience =
+            MIN_SEND_TIME + Duration::from_secs((size_bytes / MIN_BYTES_A_SECOND).into());
+        let deadline = tokio::spawn(async move {
+            tokio::time::sleep(patience).await;
+            place.cut_off();
+        });
+        Ok(Self { json: json.into(), _room: room, _deadline: AbortOnDropHandle::new(deadline) })
+    }
+}
+
+impl AsRef<[u8]> for Reply {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
 }
 
 fn number<N: std::str::FromStr>(name: &str, text: Option<String>) -> Result<Option<N>, Refusal> {

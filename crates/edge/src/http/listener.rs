@@ -15,6 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 
 /// Connections that are still HTTP. Each may hold `MAX_HEAD_BYTES`.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -24,12 +25,20 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection's share of `MAX_CONNECTIONS`, which each of its requests can reach.
 #[derive(Clone)]
-pub struct Place(Arc<Mutex<Option<OwnedSemaphorePermit>>>);
+pub struct Place {
+    permit: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
+    cut: CancellationToken,
+}
 
 impl Place {
     /// For a stream, which lasts, and is counted with the WebSockets instead.
     pub fn vacate(&self) {
-        self.0.lock().take();
+        self.permit.lock().take();
+    }
+
+    /// Drops the connection, whatever it is sending.
+    pub fn cut_off(&self) {
+        self.cut.cancel();
     }
 }
 
@@ -58,18 +67,18 @@ async fn serve(
     place: OwnedSemaphorePermit,
 ) -> anyhow::Result<()> {
     socket.set_nodelay(true)?;
-    let (router, place) =
-        (TowerToHyperService::new(router), Place(Arc::new(Mutex::new(Some(place)))));
+    let (router, cut) = (TowerToHyperService::new(router), CancellationToken::new());
+    let place = Place { permit: Arc::new(Mutex::new(Some(place))), cut: cut.clone() };
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(place.clone());
         router.call(request)
     });
-    http1::Builder::new()
+    let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(socket), service)
-        .with_upgrades()
-        .await?;
+        .with_upgrades();
+    cut.run_until_cancelled(serving).await.transpose()?;
     Ok(())
 }

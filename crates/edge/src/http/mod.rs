@@ -21,11 +21,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::context::Context;
 use crate::shard::{Arrival, Reservation, Shards};
 
+/// The largest page fits, though all of it were escaped text.
+const MIN_REPLY_BYTES: usize = 32 << 20;
+
 struct Front {
     context: Arc<Context>,
     shards: Shards,
     /// One for each WebSocket or event stream that may still be opened.
     seats: Arc<Semaphore>,
+    /// One for each byte of history that may still be waiting for its client.
+    reply_room: Arc<Semaphore>,
 }
 
 impl Front {
@@ -45,6 +50,9 @@ impl Front {
 
 pub async fn serve(listener: TcpListener, context: Arc<Context>, shards: Shards) {
     let seats = Arc::new(Semaphore::new(context.edge.max_connections.min(Semaphore::MAX_PERMITS)));
+    let reply_bytes =
+        (context.edge.cache_bytes as usize).clamp(MIN_REPLY_BYTES, Semaphore::MAX_PERMITS);
+    let reply_room = Arc::new(Semaphore::new(reply_bytes));
     let for_pages = Router::new()
         .route("/ws", get(upgrade::upgrade))
         .route("/sse", get(sse::events))
@@ -55,7 +63,7 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>, shards: Shards)
         .fallback(async || {
             Refused(ErrorCode::NotFound.because("the edge serves /ws, /sse and /v1/history"))
         })
-        .with_state(Arc::new(Front { context, shards, seats }));
+        .with_state(Arc::new(Front { context, shards, seats, reply_room }));
     listener::accept(listener, router).await;
 }
 

@@ -223,3 +223,26 @@ async fn a_stalled_snapshot_is_given_up_when_it_crowds_out_others() -> Result<()
     assert_eq!(opening(&node, "news:*", json!({"snapshot": true})).await?.len(), 3);
     Ok(())
 }
+
+#[tokio::test]
+async fn pages_that_nobody_reads_are_bounded_and_give_their_room_back() -> Result<()> {
+    let config = Stack::embedded().config(&format!("edge.cache_size = '32MiB'\n{APPS}"));
+    let node = Node::start(Role::All, &config).await?;
+    for _ in 0..4 {
+        node.publish("news", "large", "1".repeat(1_000_000)).await?;
+    }
+    let status = async || {
+        anyhow::Ok(node.http().get(node.edge_url("/v1/history?to=news:large")).send().await?)
+    };
+    let mut unread = Vec::new();
+    while let response = status().await?
+        && response.status() == 200
+    {
+        ensure!(unread.len() < 50, "200 MB of replies are held");
+        unread.push(response);
+    }
+    drop(unread);
+    eventually(PATIENCE, async || Ok(status().await?.error_for_status().map(drop)?)).await?;
+    assert_eq!(opening(&node, "news:large", json!({"last": 0})).await?, [""; 0]);
+    Ok(())
+}

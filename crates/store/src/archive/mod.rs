@@ -1,4 +1,4 @@
-//! The archive: every message for a while, and each channel's latest value for good.
+//! The archive: every message for a while, and each channel's latest value.
 
 #[cfg(test)]
 mod contract;
@@ -47,6 +47,9 @@ pub(crate) trait Archive: Send + Sync {
 
     /// Deletes some of the messages that rank below `floor`. Returns whether more may remain.
     async fn prune(&self, shelf: ShelfId, floor: Rank) -> Result<bool>;
+
+    /// Deletes each of these latest values, unless it has been replaced since.
+    async fn discard_latest(&self, shelf: ShelfId, rows: &[Row]) -> Result<()>;
 
     /// Deletes the shelf's latest values and checkpoints.
     async fn forget(&self, shelf: ShelfId) -> Result<()>;

@@ -5,22 +5,67 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwire_log::Log;
+use fanwire_log::{Log, unix_ms};
+use tokio::time::{sleep, timeout};
 
 use super::Setback;
-use crate::archive::Archive;
-use crate::row::Rank;
-use crate::stream::Stream;
+use crate::archive::{Archive, Channels};
+use crate::mirror::HASH_LIFETIME;
+use crate::row::{Rank, Row};
+use crate::stream::{Stream, StreamKind, millis};
 
 const INTERVAL: Duration = Duration::from_secs(60);
+/// Finding spent channels reads every latest value.
+const CHANNELS_INTERVAL: Duration = Duration::from_hours(1);
+/// By then no copy in Redis can hold a value that a tombstone has yet to replace.
+const CHANNELS_GRACE: Duration = HASH_LIFETIME.saturating_mul(2);
 
 pub(super) async fn run(log: Log, stream: Stream, archive: Arc<dyn Archive>) {
-    loop {
-        if let Err(error) = sweep(&log, &stream, &archive).await {
-            tracing::warn!(%stream, %error, "cannot delete expired history yet");
+    let history = async {
+        loop {
+            if let Err(error) = sweep(&log, &stream, &archive).await {
+                tracing::warn!(%stream, %error, "cannot delete expired history yet");
+            }
+            sleep(INTERVAL).await;
         }
-        tokio::time::sleep(INTERVAL).await;
+    };
+    let channels = async {
+        while stream.kind == StreamKind::App {
+            sleep(CHANNELS_INTERVAL).await;
+            let spent_before_ms = unix_ms() - millis(CHANNELS_GRACE);
+            let sweep = sweep_channels(&log, &stream, &archive, spent_before_ms);
+            if let Ok(Err(error)) = timeout(CHANNELS_INTERVAL, sweep).await {
+                tracing::warn!(%stream, %error, "cannot delete spent channels yet");
+            }
+        }
+    };
+    tokio::join!(history, channels);
+}
+
+/// Deletes the latest values that no snapshot shows: tombstones, and those past the `ttl`.
+pub(super) async fn sweep_channels(
+    log: &Log,
+    stream: &Stream,
+    archive: &Arc<dyn Archive>,
+    before_ms: i64,
+) -> Result<(), Setback> {
+    let extent = log.extent(&stream.topic).await?;
+    let shelf = stream.shelf(&extent.epoch);
+    // A partition that is behind may still bring a value that one of them outranks.
+    while !archive.progress(&shelf).await?.positions().covers(&extent.end) {
+        sleep(Duration::from_secs(1)).await;
     }
+    let floor_ms = stream.snapshot_floor_ms();
+    let mut unread = vec![Channels::ALL];
+    while let Some(mut rows) = archive.next_latest(shelf.id, &mut unread).await? {
+        rows.retain(|Row { clock_ms, message }| {
+            *clock_ms < before_ms && (message.payload.is_none() || *clock_ms < floor_ms)
+        });
+        if !rows.is_empty() {
+            archive.discard_latest(shelf.id, &rows).await?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn sweep(

@@ -161,3 +161,28 @@ async fn the_janitor_clears_a_dead_epoch_once_its_history_has_expired() {
     let rows = rig.recall(HOUR).snapshot(&rig.stream, &pattern("**")).await.unwrap();
     assert_eq!(brief(&*rows.messages), ["a=new"]);
 }
+
+#[tokio::test]
+async fn the_janitor_discards_deleted_and_silent_channels_but_none_that_has_come_back() {
+    for rig in [Rig::embedded(1).await, Rig::with_store(shared_store().await, 1).await] {
+        let (archive, shelf, _archiver) =
+            (&rig.store.archive, rig.shelf().await.id, rig.archiver());
+        let latest =
+            async || archive.latest(shelf, &crate::archive::Channels::ALL).await.unwrap().rows;
+        let sweep = async |stream: &Stream, before_ms| {
+            janitor::sweep_channels(&rig.log, stream, archive, before_ms).await.unwrap();
+            brief(latest().await.iter().map(|row| &row.message))
+        };
+        rig.publish(["a=1", "b=2", "b"]).await;
+        assert_eq!(sweep(&rig.stream, 0).await, ["a=1", "b"]);
+        assert_eq!(sweep(&rig.stream, i64::MAX).await, ["a=1"]);
+
+        let replaced = latest().await;
+        rig.publish(["a=3"]).await;
+        rig.until_archived().await;
+        archive.discard_latest(shelf, &replaced).await.unwrap();
+        assert_eq!(sweep(&rig.stream, i64::MAX).await, ["a=3"]);
+        let fleeting = Stream { ttl: Some(Duration::ZERO), ..rig.stream.clone() };
+        assert_eq!(sweep(&fleeting, i64::MAX).await, [""; 0]);
+    }
+}

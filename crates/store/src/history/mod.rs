@@ -5,7 +5,7 @@ mod listing;
 
 use fanwire_model::{Message, Pattern};
 
-use self::bookmark::Bookmark;
+pub(crate) use self::bookmark::Bookmark;
 pub(crate) use self::listing::Listing;
 use crate::error::RecallError;
 use crate::stream::{Stream, StreamKind};

@@ -28,8 +28,8 @@ use crate::stream::{Shelf, millis};
 const SERVER: &str = "Redis";
 const READ_TIMEOUT: Duration = Duration::from_millis(500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Clears away the hashes of old epochs and removed apps. A quiet app's is simply refilled.
-const HASH_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// Clears away old epochs, removed apps and spent channels. A live app's hash is then refilled.
+pub(crate) const HASH_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// Sorts after any digits.
 const NO_UPPER_BOUND: &str = "z";
 

@@ -95,6 +95,10 @@ impl Archive for Flushing {
         self.0.prune(shelf, floor).await
     }
 
+    async fn discard_latest(&self, _: ShelfId, _: &[crate::row::Row]) -> Result<()> {
+        unreachable!("a refill only reads")
+    }
+
     async fn forget(&self, shelf: ShelfId) -> Result<()> {
         self.0.forget(shelf).await
     }

@@ -3,7 +3,7 @@
 -- A value starts with 50 decimal digits that order it. They are compared as text, because Lua's
 -- one number type would round a large offset.
 --
--- ARGV: seconds to live; guard field, its least value, its greatest value; then fields and values.
+-- ARGV: seconds that a new hash lives; guard field, its least value, its greatest value; then fields and values.
 -- An empty value deletes its field.
 local hash = KEYS[1]
 
@@ -24,5 +24,7 @@ for i = 5, #ARGV, 2 do
     redis.call('HSET', hash, field, value)
   end
 end
-redis.call('EXPIRE', hash, ARGV[1])
+if redis.call('TTL', hash) < 0 then
+  redis.call('EXPIRE', hash, ARGV[1])
+end
 return 1

@@ -18,6 +18,8 @@ use crate::stream::Shelf;
 const MAX_REDIS_LAG: u64 = 50_000;
 /// A larger view would hold up every other user of the connection to Redis.
 const MAX_SHARED_BYTES: usize = 16 << 20;
+/// About what a key costs Redis, even for an empty answer.
+const KEY_BYTES: usize = 256;
 
 /// Where a view came from, which decides what to do if the log cannot bridge it to the present.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,6 +90,7 @@ impl Load<'_> {
         if let Some(mirror) = &self.levels.store.mirror
             && self.question.mirrored_channel().is_none()
             && view.size_bytes() <= MAX_SHARED_BYTES
+            && self.levels.sharing.take(view.size_bytes() + KEY_BYTES)
         {
             let (name, bytes) = (self.question.shared_name(), view.encode());
             if let Err(error) = mirror.share_view(&self.shelf, &name, &bytes, self.levels.ttl).await

@@ -4,6 +4,7 @@
 //! request rolls its answer from there to the log's end. A stale level costs time, never
 //! correctness.
 
+mod allowance;
 mod cache;
 mod entry;
 mod gate;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use fanwire_log::Log;
 use fanwire_model::{Cursor, Message, Pattern};
 
+use self::allowance::Allowance;
 use self::cache::Cache;
 use self::entry::{Answer, Entry};
 use self::gate::Gate;
@@ -34,7 +36,7 @@ pub use self::stats::CacheStats;
 use self::stats::Counters;
 use self::window::Window;
 use crate::error::RecallError;
-use crate::history::{Bounds, HistoryPage, HistoryQuery};
+use crate::history::{Bookmark, Bounds, HistoryPage, HistoryQuery};
 use crate::store::Store;
 use crate::stream::Stream;
 
@@ -44,6 +46,7 @@ const MAX_LAST_BYTES: usize = 16 << 20;
 const LEDGER_PATIENCE: Duration = Duration::from_secs(10);
 /// An entry that the log has left behind is loaded afresh, this many times at most.
 const MAX_LOADS: usize = 3;
+const FROM_GRAIN_MS: i64 = 60_000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CacheSettings {
@@ -71,6 +74,8 @@ struct Levels {
     window: Window,
     gate: Gate,
     ledger: Ledger,
+    /// For what this edge puts into Redis, where each answer lasts for `ttl`.
+    sharing: Allowance,
     counters: Arc<Counters>,
     ttl: Duration,
     max_view_bytes: usize,
@@ -87,6 +92,7 @@ impl Recall {
             window: Window::new(log, window_bytes, Arc::clone(&counters)),
             gate: Gate::new(),
             ledger: Ledger::new(max_bytes, LEDGER_PATIENCE),
+            sharing: Allowance::new(max_bytes / 4, ttl),
             counters,
             ttl,
             // Leaves an eighth of the cache to other answers.
@@ -126,8 +132,17 @@ impl Recall {
     ) -> Result<HistoryPage, RecallError> {
         let (pattern, mut bounds) = query.check(stream)?;
         bounds.max_bytes = bounds.max_bytes.min(self.0.max_view_bytes);
+        // Pages that each ask for "the last hour" differ by milliseconds, and must share a load.
+        let from_ms = bounds.from_ms;
+        bounds.from_ms = from_ms.saturating_sub(from_ms.rem_euclid(FROM_GRAIN_MS));
         let Answer { messages, before, .. } = self.ask(stream, pattern, Form::Page(bounds)).await?;
-        Ok(HistoryPage { messages: messages.to_vec(), before })
+        let reaches_from = |text: &String| {
+            text.parse().is_ok_and(|Bookmark { rank, .. }| rank.clock_ms >= from_ms)
+        };
+        Ok(HistoryPage {
+            messages: messages.iter().filter(|it| it.timestamp_ms >= from_ms).cloned().collect(),
+            before: before.filter(reaches_from),
+        })
     }
 
     /// Whether [`Rows`] that callers hold on to are close to keeping others from getting theirs.

@@ -21,7 +21,7 @@ use super::{Archive, CHUNK_ROWS, Channels, Checkpoint, Chunk, Scopes};
 use crate::batch::Batch;
 use crate::breaker::Breaker;
 use crate::error::{Result, StoreError};
-use crate::row::Rank;
+use crate::row::{Rank, Row};
 use crate::stream::{Shelf, ShelfId, Stream};
 
 const MESSAGES: &str = "messages";
@@ -138,6 +138,18 @@ impl Archive for MongoArchive {
             Ok(found.len() == CHUNK_ROWS)
         };
         self.connection.run(WRITE_TIMEOUT, prune).await
+    }
+
+    async fn discard_latest(&self, shelf: ShelfId, rows: &[Row]) -> Result<()> {
+        let ids =
+            Vec::from_iter(rows.iter().map(|row| documents::key(shelf, &row.message.channel)));
+        // A rank belongs to one message, and so to one channel.
+        let ranks = Vec::from_iter(rows.iter().map(|row| documents::rank(row.rank())));
+        let unreplaced = doc! { "_id": { "$in": ids }, "rank": { "$in": ranks } };
+        let discard = |database: Database| async move {
+            Ok(raw(&database, LATEST).delete_many(unreplaced).await.map(drop)?)
+        };
+        self.connection.run(WRITE_TIMEOUT, discard).await
     }
 
     async fn forget(&self, shelf: ShelfId) -> Result<()> {

@@ -118,6 +118,16 @@ impl Archive for SqliteArchive {
         self.commit(move |db| sql::prune(db, shelf, floor, TRANSACTION_ROWS)).await
     }
 
+    async fn discard_latest(&self, shelf: ShelfId, rows: &[Row]) -> Result<()> {
+        for part in rows.chunks(TRANSACTION_ROWS).map(<[Row]>::to_vec) {
+            self.commit(move |db| {
+                part.iter().try_for_each(|row| sql::discard_latest(db, shelf, row))
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
     async fn forget(&self, shelf: ShelfId) -> Result<()> {
         while self.commit(move |db| sql::forget(db, shelf, TRANSACTION_ROWS)).await? {}
         Ok(())

@@ -179,6 +179,17 @@ pub(super) fn forget(db: &Connection, shelf: ShelfId, limit: usize) -> Result<bo
     Ok(deleted == limit)
 }
 
+pub(super) fn discard_latest(
+    db: &Connection,
+    shelf: ShelfId,
+    Row { message, .. }: &Row,
+) -> Result<()> {
+    let sql = "DELETE FROM archive_latest WHERE shelf = ? AND channel = ? AND partition = ? AND offset = ?";
+    let offset = message.offset.cast_signed();
+    db.prepare_cached(sql)?.execute((shelf.0, &message.channel, message.partition, offset))?;
+    Ok(())
+}
+
 fn row_values(shelf: ShelfId, Row { clock_ms, message }: &Row) -> impl Params {
     (
         shelf.0,
