@@ -1,15 +1,18 @@
 //! Subscription filters: comparisons on payload fields, cheap enough to take from strangers.
 
-use std::cell::OnceCell;
 use std::cmp::Ordering;
 
 use serde::Deserialize;
 use serde_json::{Map, Number, Value};
 
+use crate::Fields;
+
 /// Comparisons and `and`/`or` groups in one filter. Bounds what it costs for each message.
 const MAX_TERMS: usize = 64;
 /// Values in all the `in` lists of one filter.
 const MAX_VALUES: usize = 1024;
+/// Each key of a path costs a pass over what it leads to.
+const MAX_PATH_KEYS: usize = 16;
 const MAX_BYTES: usize = 32 * 1024;
 
 /// For example `{"and":[{"field":"VP.lat","gte":60.1,"lt":60.2},{"field":"VP.desi","in":["57"]}]}`.
@@ -28,27 +31,6 @@ enum Term {
 enum Test {
     OneOf(Vec<Value>),
     Bound { side: Ordering, inclusive: bool, limit: Value },
-}
-
-/// A payload that is parsed when the first filter looks at it, and only then.
-pub struct Fields<'a> {
-    payload: &'a [u8],
-    parsed: OnceCell<Option<Value>>,
-}
-
-impl<'a> Fields<'a> {
-    pub fn of(payload: &'a [u8]) -> Self {
-        Self { payload, parsed: OnceCell::new() }
-    }
-
-    fn get(&self, path: &[String]) -> Option<&Value> {
-        let root =
-            self.parsed.get_or_init(|| serde_json::from_slice(self.payload).ok()).as_ref()?;
-        path.iter().try_fold(root, |value, key| match value {
-            Value::Array(items) => items.get(key.parse::<usize>().ok()?),
-            _ => value.get(key),
-        })
-    }
 }
 
 impl Filter {
@@ -180,12 +162,16 @@ impl Parser {
 /// A dotted string, or a list of keys for those that hold a dot themselves.
 fn path(field: Value) -> Result<Vec<String>, String> {
     const SHAPE: &str = "`field` is a dotted path such as \"VP.lat\", or a list of keys";
-    match field {
+    let path: Vec<String> = match field {
         Value::String(dotted) if dotted.split('.').all(|key| !key.is_empty()) => {
-            Ok(dotted.split('.').map(str::to_owned).collect())
+            dotted.split('.').map(str::to_owned).collect()
         }
-        keys => serde_json::from_value(keys).map_err(|_| SHAPE.into()),
+        keys => serde_json::from_value(keys).map_err(|_| SHAPE)?,
+    };
+    if path.len() > MAX_PATH_KEYS {
+        return Err(format!("`field` may have at most {MAX_PATH_KEYS} keys"));
     }
+    Ok(path)
 }
 
 #[cfg(test)]
@@ -206,6 +192,17 @@ mod tests {
         assert!(!accepts(viewport.clone(), r#"{"VP":{"lat":null}}"#));
         assert!(!accepts(viewport.clone(), r#"{"VP":{"lat":"60.1"}}"#));
         assert!(!accepts(viewport, "not json"));
+    }
+
+    #[test]
+    fn what_lies_beside_a_field_does_not_hide_it() {
+        let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
+        for other in
+            [r#""t":"hi\ud83d""#, r#""\ud83d":0"#, r#""e":1e999"#, &format!(r#""d":{deep}"#)]
+        {
+            let payload = format!(r#" {{{other}, "a": {{ {other}, "\u006e": 1 }} }} "#);
+            assert!(accepts(json!({"field": "a.n", "eq": 1}), &payload), "{payload}");
+        }
     }
 
     #[test]

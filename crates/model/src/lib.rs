@@ -2,6 +2,7 @@
 
 pub mod channel;
 mod cursor;
+mod fields;
 mod filter;
 mod grant;
 pub mod limits;
@@ -15,7 +16,8 @@ mod properties;
 
 pub use channel::NameError;
 pub use cursor::{Cursor, Epoch, Offset, Partition, Placement, Positions};
-pub use filter::{Fields, Filter};
+pub use fields::Fields;
+pub use filter::Filter;
 pub use grant::{Claims, Grant, Template};
 pub use message::{Message, PayloadKind};
 pub use pattern::{Address, Pattern, Segment};

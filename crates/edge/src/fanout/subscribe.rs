@@ -63,7 +63,8 @@ impl Fanout {
                 (None, Some((reference, topic.head.clone())))
             }
             Start::Resume(cursor) => {
-                let behind = Behind::resuming(cursor.clone(), topic.inquiry.next_question());
+                let behind =
+                    Behind::resuming(&cursor, &topic.head.next, topic.inquiry.next_question());
                 (Some(behind), Some((reference, cursor)))
             }
             Start::With(opening) => {

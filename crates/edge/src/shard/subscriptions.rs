@@ -120,7 +120,7 @@ pub(super) fn authorize(
 
 fn opening(app: &App, request: &Subscribe) -> Result<Option<Opening>, Refusal> {
     let rows = match (request.snapshot.unwrap_or(false), request.last) {
-        (false, None | Some(0)) => return Ok(app.settings.on_demand.then_some(Opening::Awake)),
+        (false, None) => return Ok(app.settings.on_demand.then_some(Opening::Awake)),
         (false, Some(count @ ..=MAX_LAST)) => Opening::Last(count),
         (false, Some(_)) => {
             return Err(ErrorCode::BadRequest.because(format!("`last` is at most {MAX_LAST}")));

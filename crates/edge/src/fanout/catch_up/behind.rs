@@ -66,8 +66,12 @@ impl Behind {
         })
     }
 
-    pub fn resuming(cursor: Cursor, question: u64) -> Box<Self> {
-        let mut behind = Self::fallen_at(cursor);
+    pub fn resuming(cursor: &Cursor, head: &Positions, question: u64) -> Box<Self> {
+        // A zero says no more than a missing partition, and would pass for valid in any number.
+        let is_real = |partition| (partition as usize) < head.len();
+        let next = cursor.next.iter().filter(|&(partition, next)| next > 0 || is_real(partition));
+        let mut behind =
+            Self::fallen_at(Cursor { epoch: cursor.epoch.clone(), next: next.collect() });
         behind.question = Some(question);
         behind.owes_live = true;
         behind

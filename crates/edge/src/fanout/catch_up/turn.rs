@@ -20,6 +20,13 @@ const MAX_EFFORT: usize = 4096;
 /// The effort of a step itself, in messages.
 const STEP_EFFORT: usize = 16;
 
+/// A filter parses payloads, and this much of one is like a further message.
+const FILTERED_BYTES_A_MESSAGE: usize = 64;
+
+fn effort_of(selection: &Selection, payload_bytes: usize) -> usize {
+    1 + selection.filter.as_ref().map_or(0, |_| payload_bytes / FILTERED_BYTES_A_MESSAGE)
+}
+
 pub enum Progress {
     Made,
     /// For credit, the head, the log or the store. Each of them wakes the client.
@@ -106,7 +113,7 @@ impl Turn<'_> {
                 frame::message(&mut frames, *sub, &members);
             }
             *sent += 1;
-            self.effort += 1;
+            self.effort += effort_of(selection, row.payload.as_ref().map_or(0, |it| it.len()));
         }
         self.send_messages(frames);
         if *sent == rows.len() {
@@ -246,6 +253,10 @@ impl Turn<'_> {
         let mut frames = Vec::new();
         let (mut next, mut progress) = (end.min(segment.range.end), Progress::Made);
         for item in segment.candidates(pattern, from).take_while(|item| item.offset < end) {
+            if self.effort >= MAX_EFFORT && item.offset > from {
+                next = item.offset;
+                break;
+            }
             if item.is_skip() {
                 (next, walker.behind.owes_gap) = (item.offset + 1, Some(GapReason::Skipped));
                 break;
@@ -270,7 +281,7 @@ impl Turn<'_> {
                 *walker.credit -= 1;
                 frame::message(&mut frames, walker.sub, &item.members);
             }
-            self.effort += 1;
+            self.effort += effort_of(selection, item.members.len());
         }
         walker.behind.cursor.next.set(partition, next);
         self.send_messages(frames);
