@@ -10,10 +10,6 @@ use crate::process;
 use crate::server::{self, Role};
 use crate::settings::ConfigFile;
 
-// We report RabbitMQ's failures ourselves, and lapin would log each a second time.
-const SERVER_LOG: &str = "info,lapin=off";
-const COMMAND_LOG: &str = "warn,lapin=off";
-
 /// Carries messages from a broker to browsers.
 #[derive(Parser)]
 #[command(name = "fanwire", version)]
@@ -77,7 +73,7 @@ struct RoleCli {
 pub fn cli_main() -> ExitCode {
     fanwire_jq::serve_if_sandbox();
     let cli = Cli::parse();
-    let log_level = if matches!(cli.command, Command::Run) { SERVER_LOG } else { COMMAND_LOG };
+    let log_level = if matches!(cli.command, Command::Run) { "info" } else { "warn" };
     process::run(log_level, cli.run())
 }
 
@@ -97,7 +93,7 @@ pub fn role_main(role: Role) -> ExitCode {
     };
     let cli =
         RoleCli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
-    process::run(SERVER_LOG, run_role(role, &cli.file))
+    process::run("info", run_role(role, &cli.file))
 }
 
 async fn run_role(role: Role, file: &ConfigFile) -> Result<()> {

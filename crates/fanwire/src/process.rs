@@ -19,8 +19,13 @@ const LINGER: Duration = Duration::from_secs(2);
 pub fn run(log_level: &str, work: impl Future<Output = Result<()>>) -> ExitCode {
     // rustls panics if it has to choose and more than one provider is linked in.
     let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| log_level.into());
+    // At their lowest levels these print whole frames, with the tokens and passwords in them.
+    for quiet in ["tungstenite=off", "lapin=off"].into_iter().flat_map(str::parse) {
+        filter = filter.add_directive(quiet);
+    }
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| log_level.into()))
+        .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         // Reporting a failed write would panic, since it goes to the same closed stderr.

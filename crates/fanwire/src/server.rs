@@ -185,7 +185,7 @@ pub fn embedded_file(config: &Config) -> PathBuf {
     config.data_dir.join("fanwire.db")
 }
 
-fn kafka_settings(kafka: &Kafka) -> KafkaSettings {
+pub fn kafka_settings(kafka: &Kafka) -> KafkaSettings {
     let properties = kafka.properties.iter();
     KafkaSettings {
         brokers: kafka.brokers.clone(),

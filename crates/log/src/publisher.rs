@@ -15,6 +15,10 @@ pub fn partition_for(key: &[u8], partitions: u32) -> Partition {
     (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % partitions.max(1)
 }
 
+fn partition_of(record: &Record, partitions: u32) -> Partition {
+    record.key.as_ref().map_or(0, |key| partition_for(key, partitions))
+}
+
 /// A shared [`Writer`] that picks partitions by key, and is replaced when it fails.
 #[derive(Clone)]
 pub struct Publisher(Arc<Shared>);
@@ -40,12 +44,25 @@ impl Publisher {
     /// Waits for room, for as long as the log is down: callers add a timeout. Cancel-safe.
     /// A record with no key goes to partition 0.
     pub async fn publish(&self, topic: &str, record: Record) -> Result<Receipt> {
-        let partitions = match self.known_partitions(topic) {
-            Some(partitions) => partitions,
-            None => self.count_partitions(topic).await?,
-        };
-        let partition = record.key.as_ref().map_or(0, |key| partition_for(key, partitions));
+        let partition = partition_of(&record, self.partitions(topic).await?);
         self.writer()?.append(topic, partition, record).await
+    }
+
+    /// Through one writer, so that a failure cannot let later records land without earlier ones.
+    pub async fn publish_all(&self, topic: &str, records: Vec<Record>) -> Result<Vec<Receipt>> {
+        let (partitions, writer) = (self.partitions(topic).await?, self.writer()?);
+        let mut receipts = Vec::with_capacity(records.len());
+        for record in records {
+            receipts.push(writer.append(topic, partition_of(&record, partitions), record).await?);
+        }
+        Ok(receipts)
+    }
+
+    async fn partitions(&self, topic: &str) -> Result<u32> {
+        match self.known_partitions(topic) {
+            Some(partitions) => Ok(partitions),
+            None => self.count_partitions(topic).await,
+        }
     }
 
     pub(crate) fn writer(&self) -> Result<Arc<Writer>> {

@@ -44,7 +44,7 @@ mod tests {
 
         let mut validation = Validation::default();
         validation.set_audience(&["them"]);
-        let key = DecodingKey::from_secret(b"secret");
+        let key = DecodingKey::from_secret(b"secret").unwrap();
         let claims: Value = jsonwebtoken::decode(token, &key, &validation).unwrap().claims;
         assert_eq!([&claims["iss"], &claims["aud"]], ["us", "them"]);
         assert!(claims["iat"].as_f64().unwrap() >= before_ms as f64 / 1000.0);

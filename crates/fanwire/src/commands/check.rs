@@ -1,14 +1,15 @@
 //! `fanwire check`
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use fanwire_config::{App, Config, Coordinator, SourceKind};
 
 use crate::output::{note, print_line};
-use crate::server::embedded_file;
+use crate::server::{embedded_file, kafka_settings};
 use crate::settings::ConfigFile;
 
 pub fn run(file: &ConfigFile) -> Result<()> {
     let config = file.load()?;
+    check_for_drivers(&config).with_context(|| file.path().display().to_string())?;
     print_line(format!("{} is valid", file.path().display()))?;
     print_line(format!("storage: {}", storage(&config)))?;
     print_line(format!("edge: {}", config.edge.listen))?;
@@ -28,6 +29,21 @@ pub fn run(file: &ConfigFile) -> Result<()> {
     }
     for warning in warnings(&config) {
         note(format_args!("warning: {warning}"));
+    }
+    Ok(())
+}
+
+/// What only the clients of Kafka and RabbitMQ can judge.
+fn check_for_drivers(config: &Config) -> Result<()> {
+    if let Some(kafka) = &config.kafka {
+        kafka_settings(kafka).validate()?;
+    }
+    for (name, source) in &config.sources {
+        if let SourceKind::RabbitMq(rabbitmq) = &source.kind {
+            let url = rabbitmq.url.expose().parse::<lapin::uri::AMQPUri>();
+            // The parser's own message may quote the password.
+            url.map_err(|_| anyhow!("`sources.{name}.url` is not a valid AMQP URL"))?;
+        }
     }
     Ok(())
 }
@@ -70,4 +86,25 @@ fn warnings(config: &Config) -> Vec<String> {
         }
     }
     warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_driver_would_refuse_is_named() {
+        let kafka = "kafka.brokers = 'localhost:1'\nkafka.properties";
+        for (config, name) in [
+            (format!("{kafka}.acks = '1'"), "`acks`"),
+            (format!("{kafka}.sasl.pasword = 'x'"), "`sasl.pasword`"),
+            (
+                "sources.a = {type = 'rabbitmq', url = 'amqp://h:x', queue = 'q'}".into(),
+                "sources.a.url",
+            ),
+        ] {
+            let error = check_for_drivers(&Config::parse(&config, "f.toml").unwrap()).unwrap_err();
+            assert!(error.to_string().contains(name), "{error}");
+        }
+    }
 }

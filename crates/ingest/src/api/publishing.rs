@@ -21,6 +21,7 @@ pub const MAX_MESSAGES: usize = fanwire_log::DUPLICATE_WINDOW as usize;
 /// Written and confirmed at a time, which bounds what a request holds beyond its body.
 const STRIDE_MESSAGES: usize = 2048;
 /// For each stride.
+const JUDGE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A message for an app, or with no payload, a delete.
@@ -127,7 +128,11 @@ impl Publishing {
         let mut outcomes = Vec::with_capacity(messages.len());
         for stride in messages.chunks(STRIDE_MESSAGES) {
             let (mut records, mut letters, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
-            for verdict in source.intake.judge(stride).await.map_err(outcome_unknown)? {
+            let verdicts =
+                timeout(JUDGE_TIMEOUT, source.intake.judge(stride)).await.map_err(|_| {
+                    outcome_unknown(format!("the source's expressions took over {JUDGE_TIMEOUT:?}"))
+                })?;
+            for verdict in verdicts.map_err(outcome_unknown)? {
                 match verdict {
                     Verdict::Journal(record) => {
                         records.push(record);
@@ -205,10 +210,10 @@ impl Outlet {
     /// Returns once all the records are durable, with a placement for each.
     async fn write(&self, records: Vec<Record>) -> Result<Vec<Placement>, Refusal> {
         let write = async {
-            let mut receipts = Vec::with_capacity(records.len());
-            for record in records {
-                receipts.push(self.publisher().publish(&self.topic, record).await?);
+            if records.is_empty() {
+                return Ok(Vec::new());
             }
+            let receipts = self.publisher().publish_all(&self.topic, records).await?;
             let mut placements = Vec::with_capacity(receipts.len());
             for receipt in receipts {
                 placements.push(receipt.await?);

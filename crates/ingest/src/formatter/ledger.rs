@@ -86,6 +86,12 @@ impl Ledger {
         self.lanes.iter().map(|lane| lane.verified)
     }
 
+    /// The journal offset after the highest that any output is stamped with.
+    pub fn stamped_to(&self) -> Offset {
+        let highest = self.verified().filter_map(|verified| verified.highest).max();
+        highest.map_or(0, |highest| highest.saturating_add(1))
+    }
+
     /// Where the output for a journal offset goes, or `None` if it is there already.
     pub fn place(&self, channel: &[u8], offset: Offset) -> Option<(Partition, Stamp)> {
         let partition = partition_for(channel, self.width().into());

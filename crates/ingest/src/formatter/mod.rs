@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use fanwire_config::{App, Config};
 use fanwire_fleet::{Control, Environment};
-use fanwire_log::Log;
+use fanwire_log::{Checkpoint, Log};
 use fanwire_model::{Epoch, Partition};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -178,8 +178,13 @@ impl Formatter {
 
     async fn load(&self, partition: Partition) -> anyhow::Result<Option<Progress>> {
         let (name, topic) = (&self.checkpoint_name, &self.assignment.journal_topic);
-        let checkpoint = self.log.load_checkpoint(name, topic, partition).await?;
-        checkpoint.as_ref().map(Progress::decode).transpose()
+        match self.log.load_checkpoint(name, topic, partition).await? {
+            // Kafka's tools leave no state when they reset an offset.
+            Some(Checkpoint { offset, state }) if state.is_empty() => {
+                Ok(Some(Progress::starting_at(self.log.extent(topic).await?.epoch, offset)))
+            }
+            checkpoint => checkpoint.as_ref().map(Progress::decode).transpose(),
+        }
     }
 
     async fn save(&self, partition: Partition, progress: Progress) -> anyhow::Result<()> {

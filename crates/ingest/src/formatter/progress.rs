@@ -25,6 +25,8 @@ pub struct Progress {
     pub journal: Epoch,
     /// How often the journal has lost its end, and so reused offsets within one epoch.
     truncations: u32,
+    /// A hash of the `channel` expression that placed the outputs in their partitions.
+    pub routing: u64,
     /// `None` until a formatter has looked at the app's topic.
     output: Option<Output>,
 }
@@ -41,7 +43,7 @@ struct Output {
 
 impl Progress {
     pub fn starting_at(journal: Epoch, next: Offset) -> Self {
-        Self { v: VERSION, next, journal, truncations: 0, output: None }
+        Self { v: VERSION, next, journal, truncations: 0, routing: 0, output: None }
     }
 
     pub fn lineage(&self, app: &str, partition: Partition) -> Lineage {
@@ -126,7 +128,7 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_released() {
         let state = concat!(
-            r#"{"v":1,"journal":"v1.raw","truncations":0,"#,
+            r#"{"v":1,"journal":"v1.raw","truncations":0,"routing":0,"#,
             r#""output":{"epoch":"v1.app","width":2,"verified_to":[30,12],"ahead":{"1":44}}}"#
         );
         let ahead = Verified { to: 12, highest: Some(44) };

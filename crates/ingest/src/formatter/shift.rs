@@ -16,6 +16,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::audit::Audit;
 use super::ledger::{Ledger, width_for};
@@ -77,10 +78,23 @@ impl<'a> Shift<'a> {
         let audit = Audit::begin(&formatter.log, &formatter.assignment.app_topic).await?;
         let topic_epoch = audit.extent.epoch.clone();
 
+        let routing = xxh3_64(formatter.assignment.settings.program.channel.as_bytes());
         let (ledger, next) = if let Some(ledger) = progress.ledger(lineage, &topic_epoch) {
             let ledger = Mutex::new(ledger);
             audit.verify(&ledger, 0).await?;
-            (ledger.into_inner(), progress.next)
+            let (ledger, mut next) = (ledger.into_inner(), progress.next);
+            // A replay knows its outputs only by the partition that `channel` sends them to. Under
+            // another expression it would repeat some, and take others for written.
+            if routing != progress.routing && ledger.width() > 1 && ledger.stamped_to() > next {
+                next = ledger.stamped_to();
+                warn!(
+                    from = progress.next,
+                    to = next,
+                    "`channel` changed across a crash; marking a gap"
+                );
+                formatter.mark_gap(&formatter.log.writer()?).await?;
+            }
+            (ledger, next)
         } else {
             // Stamps from before the checkpoint mean that the app is not new, and lost its own.
             let ledger = audit.discover(lineage).await?;
@@ -91,7 +105,8 @@ impl<'a> Shift<'a> {
         let ledger = ledger.widened(&audit.ends(), next).unwrap_or(ledger);
 
         // A replay must find the width that the outputs were spread with.
-        let began_at = progress.advanced(next, &ledger, &topic_epoch);
+        let mut began_at = progress.advanced(next, &ledger, &topic_epoch);
+        began_at.routing = routing;
         formatter.save(partition, began_at.clone()).await?;
         gauge.next.store(next, Relaxed);
         Ok(Self {
@@ -118,7 +133,7 @@ impl<'a> Shift<'a> {
                 to = next,
                 "skipping what no one asked for, and marking it"
             );
-            self.mark_gap(&log.writer()?).await?;
+            self.formatter.mark_gap(&log.writer()?).await?;
             let progress = progress.after_gap(GapReason::Skipped, journal.epoch, next);
             self.formatter.save(self.partition, progress).await?;
         }
@@ -148,7 +163,7 @@ impl<'a> Shift<'a> {
         if let Some(Gap { reason, cursor }) = gap {
             let next = cursor.next.get(self.partition);
             warn!(?reason, from = progress.next, to = next, "the journal has a gap; marking it");
-            self.mark_gap(&writer).await?;
+            self.formatter.mark_gap(&writer).await?;
             progress = progress.after_gap(reason, cursor.epoch, next);
         }
         self.formatter.save(self.partition, progress).await
@@ -260,15 +275,6 @@ impl<'a> Shift<'a> {
         Ok(())
     }
 
-    /// Any channel may have missed something, so every partition is told.
-    async fn mark_gap(&self, writer: &Writer) -> Result<(), LogError> {
-        let Formatter { log, assignment: Assignment { app_topic, .. }, .. } = self.formatter;
-        let ends = log.extent(app_topic).await?.end;
-        let mark = Record { gap: true, ..Record::default() };
-        let marks: Vec<_> = ends.iter().map(|(partition, _)| (partition, mark.clone())).collect();
-        write_durably(writer, app_topic, marks).await
-    }
-
     fn progress(&self) -> Progress {
         self.began_at.advanced(self.next.load(Relaxed), &self.ledger.lock(), &self.topic_epoch)
     }
@@ -306,6 +312,17 @@ impl<'a> Shift<'a> {
                 debug!(%error, "cannot audit the app's topic");
             }
         }
+    }
+}
+
+impl Formatter {
+    /// Any channel may have missed something, so every partition is told.
+    async fn mark_gap(&self, writer: &Writer) -> Result<(), LogError> {
+        let Self { log, assignment: Assignment { app_topic, .. }, .. } = self;
+        let ends = log.extent(app_topic).await?.end;
+        let mark = Record { gap: true, ..Record::default() };
+        let marks: Vec<_> = ends.iter().map(|(partition, _)| (partition, mark.clone())).collect();
+        write_durably(writer, app_topic, marks).await
     }
 }
 

@@ -9,11 +9,15 @@ use fanwire_jq::{Input, Keys, Sandbox, SourceProgram};
 use fanwire_log::{MAX_RECORD_BYTES, Record};
 use fanwire_model::limits::{MAX_ID_BYTES, MAX_PAYLOAD_BYTES};
 use fanwire_model::wire::{ErrorCode, Refusal};
+use futures_util::future::select_all;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tracing::debug;
 
 use crate::dead_letter::{DeadLetter, Stage};
+
+/// More than one, so that a request whose messages make an expression loop holds up no other.
+const SANDBOXES: usize = 4;
 
 /// A message as it reached a source.
 #[derive(Default)]
@@ -34,7 +38,8 @@ pub enum Verdict {
 pub struct Intake {
     source: String,
     publisher: String,
-    sandbox: Option<Mutex<Sandbox<SourceProgram>>>,
+    /// None without expressions. Each starts its child only when it is first needed.
+    sandboxes: Vec<Mutex<Sandbox<SourceProgram>>>,
 }
 
 impl Intake {
@@ -43,7 +48,9 @@ impl Intake {
         Self {
             source: source.to_owned(),
             publisher: format!("source:{source}"),
-            sandbox: has_expressions.then(|| Sandbox::<SourceProgram>::new(program.clone()).into()),
+            sandboxes: (0..if has_expressions { SANDBOXES } else { 0 })
+                .map(|_| Sandbox::<SourceProgram>::new(program.clone()).into())
+                .collect(),
         }
     }
 
@@ -51,10 +58,12 @@ impl Intake {
     pub async fn judge(&self, messages: &[Raw]) -> io::Result<Vec<Verdict>> {
         let fits = |raw: &Raw| raw.payload.len() <= MAX_PAYLOAD_BYTES;
         let mut evaluated = Vec::new().into_iter();
-        if let Some(sandbox) = &self.sandbox {
+        if !self.sandboxes.is_empty() {
             let input = |raw: &Raw| Input { payload: raw.payload.clone(), meta: raw.meta.clone() };
             let inputs: Vec<Input> = messages.iter().filter(|raw| fits(raw)).map(input).collect();
-            evaluated = sandbox.lock().await.run(&inputs).await?.into_iter();
+            let (mut sandbox, ..) =
+                select_all(self.sandboxes.iter().map(|it| Box::pin(it.lock()))).await;
+            evaluated = sandbox.run(&inputs).await?.into_iter();
         }
         let verdicts = messages.iter().map(|raw| {
             let keys = if fits(raw) {

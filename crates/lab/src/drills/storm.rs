@@ -19,8 +19,9 @@ use super::{observe, positive, stack_on};
 /// How long clients are served before each kill.
 const CALM: Duration = Duration::from_secs(4);
 const AIM: Duration = Duration::from_secs(10);
-/// An admin client, a producer, the app's live reader, and the pool of four that catch-up shares.
-const MAX_KAFKA_CLIENTS: usize = 7;
+/// An admin client, two producers, the live readers of the app and of the control topic, and the
+/// pool of four that catch-up shares.
+const MAX_KAFKA_CLIENTS: usize = 9;
 
 #[derive(Debug, clap::Args)]
 pub struct Storm {

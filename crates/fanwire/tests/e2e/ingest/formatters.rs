@@ -1,8 +1,12 @@
 //! Where formatters begin, and how they take over and go on.
 
 use anyhow::{Result, ensure};
-use fanwire_testkit::{Client, Frame, Message, Node, PATIENCE, Placement, Role, Stack, eventually};
+use fanwire_testkit::{
+    Client, Frame, Message, Node, PATIENCE, Placement, Role, Stack, eventually, shared,
+};
 use rdkafka::admin::AdminOptions;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{
     PASS_THROUGH, admin, expect, expect_by_channel, kafka, kafka_alone, numbered, subscriber,
@@ -183,4 +187,68 @@ async fn an_app_whose_topic_is_missing_holds_up_no_one_and_catches_up() -> Resul
         Ok(())
     })
     .await
+}
+
+/// Commits the formatter's checkpoint as Kafka's tools would, and returns the one that was there.
+fn swap_checkpoint(stack: &Stack, offset: i64, metadata: Option<&str>) -> Result<String> {
+    let consumer: BaseConsumer = ClientConfig::new()
+        .set("bootstrap.servers", shared::kafka())
+        .set("group.id", format!("{}.formatted.all", stack.prefix))
+        .create()?;
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(&stack.journal_topic("raw"), 0, Offset::Offset(offset))?;
+    let old =
+        consumer.committed_offsets(list.clone(), PATIENCE)?.elements()[0].metadata().to_owned();
+    if let Some(metadata) = metadata {
+        list.elements()[0].set_metadata(metadata);
+    }
+    consumer.commit(&list, CommitMode::Sync)?;
+    Ok(old)
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_kafkas_tools_reset_stops_nothing_and_repeats_nothing() -> Result<()> {
+    let stack = kafka_alone();
+    let (mut ingest, edge) = ingest_and_edge(&stack.config(PASS_THROUGH)).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    ingest.feed("raw", &numbered(0..10)).await?;
+    expect(&mut client, &numbered(0..10)).await?;
+    ingest.stop().await?;
+    swap_checkpoint(&stack, 3, None)?;
+    ingest.restart().await?;
+    ingest.feed("raw", &numbered(10..20)).await?;
+    expect(&mut client, &numbered(10..20)).await
+}
+
+#[tokio::test]
+async fn a_changed_channel_across_a_crash_gives_a_gap_and_no_repeat() -> Result<()> {
+    let stack = kafka_alone();
+    let config = stack.config(&format!("{PASS_THROUGH}partitions = 8"));
+    let (mut ingest, edge) = ingest_and_edge(&config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    ingest.feed("raw", &numbered(0..1)).await?;
+    expect(&mut client, &numbered(0..1)).await?;
+    ingest.stop().await?;
+    let early = swap_checkpoint(&stack, 1, None)?;
+    swap_checkpoint(&stack, 1, Some(&early))?;
+
+    ingest.restart().await?;
+    ingest.feed("raw", &numbered(1..20)).await?;
+    expect_by_channel(&mut client, numbered(1..20)).await?;
+    ingest.stop().await?;
+    // As a crash would leave it: from before the last outputs.
+    swap_checkpoint(&stack, 1, Some(&early))?;
+    ingest.configure(&config.replace(r#"".ch""#, r#"'["new", .ch]'"#))?;
+    ingest.restart().await?;
+    ingest.feed("raw", &numbered(20..21)).await?;
+    let (mut gaps, mut messages) = (0, Vec::new());
+    while gaps < 8 || messages.is_empty() {
+        match client.next().await? {
+            Frame::Control(control) if control["op"] == "gap" => gaps += 1,
+            Frame::Message(message) => messages.push(message.text()),
+            _ => {}
+        }
+    }
+    assert_eq!(messages, numbered(20..21));
+    Ok(())
 }

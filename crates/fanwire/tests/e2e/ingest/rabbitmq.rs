@@ -1,5 +1,7 @@
 //! The `rabbitmq` source.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use fanwire_testkit::{
     Node, PATIENCE, Rabbit, Role, Server, ServerKind, Stack, eventually, shared, unique,
@@ -9,6 +11,9 @@ use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::{PASS_THROUGH, admin, dead_letters, expect, kafka, kafka_alone, numbered, subscriber};
 
@@ -200,4 +205,81 @@ async fn while_the_log_refuses_writes_nothing_is_acknowledged_or_returned() -> R
     .await?;
     refuse_writes(&journal, false).await?;
     expect(&mut client, &messages).await
+}
+
+/// lapin can send only text, so a relay on the way to the broker turns each `~~~` into other bytes.
+async fn binary_publisher() -> Result<Rabbit> {
+    let mut url = url::Url::parse(&shared::rabbitmq())?;
+    let mut broker = TcpStream::connect(&*url.socket_addrs(|| None)?).await?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    url.set_port(Some(listener.local_addr()?.port())).unwrap();
+    tokio::spawn(async move {
+        let (mut client, _) = listener.accept().await?;
+        let ((mut sent, mut to_client), (mut answered, mut to_broker)) =
+            (client.split(), broker.split());
+        let garble = async {
+            let mut buffer = vec![0; 1 << 16];
+            while let length @ 1.. = sent.read(&mut buffer).await? {
+                let bytes = &mut buffer[..length];
+                while let Some(at) = bytes.windows(3).position(|three| three == b"~~~") {
+                    bytes[at..at + 3].copy_from_slice(b"\xff\xfe\x01");
+                }
+                to_broker.write_all(bytes).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(garble, tokio::io::copy(&mut answered, &mut to_client))
+    });
+    Rabbit::connect(url.as_str()).await
+}
+
+#[tokio::test]
+async fn properties_that_are_not_text_hold_nothing_up() -> Result<()> {
+    let (rabbit, queue) = (binary_publisher().await?, unique("raw"));
+    rabbit.declare(&queue, "classic").await?;
+    let (channel, options) = (rabbit.channel(), Default::default());
+    let keys = [queue.clone(), format!("{queue}~~~")];
+    for key in &keys {
+        let (queue, exchange) = (queue.as_str().into(), "amq.direct".into());
+        channel.queue_bind(queue, exchange, key.as_str().into(), options, <_>::default()).await?;
+    }
+    let format = "format = '[.n, $meta.routing_key[-3:], $meta.headers.h]'\npublic = true";
+    let config =
+        config(&kafka_alone(), &shared::rabbitmq(), &queue).replace("public = true", format);
+    let node = Node::start(Role::All, &config).await?;
+    let mut client = subscriber(&node, "all:**").await?;
+
+    let header = |name: &str, value| FieldTable::from(BTreeMap::from([(name.into(), value)]));
+    let one = || AMQPValue::LongInt(1);
+    let deep = (0..200).fold(one(), |inner, _| AMQPValue::FieldTable(header("h", inner)));
+    let plain = || BasicProperties::default().with_headers(header("h", one()));
+    let sent = [
+        (0, &keys[0], plain().with_priority(1).with_correlation_id("~~~".into())),
+        (1, &keys[1], plain()),
+        (2, &keys[0], plain().with_headers(header("~~~", one()))),
+        (3, &keys[0], plain().with_headers(header("h", deep))),
+        (4, &keys[0], plain().with_message_id("a~~~".into())),
+        (4, &keys[0], plain().with_message_id("a~~~".into())),
+        (4, &keys[0], plain().with_message_id("~~~a".into())),
+        (5, &keys[0], plain()),
+    ];
+    for (n, key, properties) in sent {
+        let (key, payload) = (key.as_str().into(), format!(r#"{{"ch":"c","n":{n}}}"#));
+        let exchange = "amq.direct".into();
+        channel
+            .basic_publish(exchange, key, <_>::default(), payload.as_bytes(), properties)
+            .await?
+            .await?;
+    }
+    let end = &queue[queue.len() - 3..];
+    let expected = [
+        json!([0, end, 1]),
+        json!([1, "??\u{1}", 1]),
+        json!([2, end, null]),
+        json!([3, end, null]),
+        json!([4, end, 1]),
+        json!([4, end, 1]),
+        json!([5, end, 1]),
+    ];
+    expect(&mut client, &expected.map(|payload| payload.to_string())).await
 }

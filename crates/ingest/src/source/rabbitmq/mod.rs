@@ -1,9 +1,11 @@
 //! The `rabbitmq` source.
 
 mod lease;
+mod mend;
 mod meta;
 mod queue;
 mod relay;
+mod transport;
 
 use fanwire_config::RabbitMq;
 use fanwire_log::Log;

@@ -16,6 +16,8 @@ use lapin::{Channel, Connection, ConnectionProperties, Consumer, ErrorKind};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::transport;
+
 /// How soon either side gives up on a silent peer, unless the URL has a `heartbeat` of its own.
 const HEARTBEAT_SECONDS: u16 = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,9 +38,10 @@ impl Queue {
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         let properties = ConnectionProperties::default()
             .with_connection_name(format!("fanwire {source}").into());
-        let connection = timeout(CONNECT_TIMEOUT, Connection::connect_uri(uri, properties))
-            .await
-            .context("the broker does not answer")??;
+        let connection =
+            timeout(CONNECT_TIMEOUT, transport::connect(uri, properties, Default::default()))
+                .await
+                .context("the broker does not answer")??;
         Ok(Self { connection, name, prefetch: settings.prefetch })
     }
 

@@ -14,6 +14,8 @@ use crate::bench::servers::{Contender, Running};
 
 /// For a server to finish with connections that have just come or gone.
 pub const SETTLING: Duration = Duration::from_millis(500);
+/// For a garbage collector to catch up with the handshakes.
+const IDLE_SETTLING: Duration = Duration::from_secs(2);
 const WARM_UP: Duration = Duration::from_millis(500);
 const MAX_LAG: Duration = Duration::from_secs(3);
 
@@ -76,7 +78,7 @@ fn idle(server: &Running, connections: u64) -> Result<Sample> {
     let empty = resident_bytes(server.pid)?;
     let audience = Audience { channels: connections, subscribers_each: 1 };
     let mut generator = Generator::connect(server.endpoint, audience)?;
-    generator.listen(SETTLING)?;
+    generator.listen(IDLE_SETTLING)?;
     let full = resident_bytes(server.pid)?;
     let note = format!("RSS {:.1} MB empty, {:.1} MB full", empty / 1e6, full / 1e6);
     Ok(Sample { value: (full - empty) / connections as f64, note })

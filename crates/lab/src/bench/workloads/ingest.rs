@@ -142,7 +142,8 @@ async fn drain_by_fanwire(rig: &mut Rig, queue: &Queue) -> Result<Sample> {
 
     topics.await_records(&stack.journal_topic("buses"), 1, &mut node)?;
     let watched = [("ingest less jq", pid), ("RabbitMQ", queue.broker.pid), ("Kafka", kafka_pid)];
-    let (start, meter) = (Instant::now(), Meter::start(&watched)?);
+    // The first record may have landed just after the poll before.
+    let (start, meter) = (Instant::now() - POLL_INTERVAL, Meter::start(&watched)?);
     for (app, due) in [("fleet", queue.messages), ("delays", queue.messages.div_ceil(LATE_EVERY))] {
         let records = topics.await_records(&stack.app_topic(app), due, &mut node)?;
         ensure!(records == due, "{app} has {records} records in place of {due}");
