@@ -1,0 +1,164 @@
+import { furthest, past } from "./cursor.js";
+import { Emitter } from "./emitter.js";
+
+/** @import { Cursor } from "./cursor.js" */
+/** @import { FanwireError } from "./error.js" */
+/** @import { Presence } from "./presence.js" */
+/** @import { Gap, Message, Terms } from "./wire.js" */
+
+/**
+ * @typedef {object} SubscriptionEvents
+ * @property {undefined} live The rows or the backlog have been handed over. Again after a reconnect.
+ * @property {Gap} gap Messages are missing between the last one handed over and the next.
+ * @property {Presence} presence
+ * @property {FanwireError} error The subscription is over, and retrying would not help.
+ */
+
+/**
+ * @typedef {object} Entry
+ * @property {Message} [message]
+ * @property {Gap["reason"] | "live"} [event]
+ * @property {Cursor} [cursor] Where the caller stands once it has taken this.
+ * @property {Entry} [next]
+ */
+
+/** What one caller has been sent but has not yet taken, and how far it has come by each measure. */
+export class Inbox {
+  /** @type {Emitter<SubscriptionEvents>} */
+  events = new Emitter();
+  /** The number of messages waiting. */
+  backlog = 0;
+  /** Nothing more will be added. */
+  isEnded = false;
+  /** @type {FanwireError | undefined} */
+  error;
+  /** @type {{ ttlMs?: number, review(): void, remove(inbox: Inbox): void } | undefined} */
+  feed;
+
+  /** @type {Entry | undefined} */
+  #first;
+  /** @type {Entry | undefined} */
+  #last;
+  #wake = () => {};
+  #onReady = () => {};
+  /** @type {(error: FanwireError) => void} */
+  #onFailure = () => {};
+
+  /**
+   * @param {Terms} terms
+   * @param {Cursor | undefined} cursor
+   */
+  constructor(terms, cursor) {
+    this.terms = terms;
+    /** Covers all that has arrived. A new socket goes on from here. */
+    this.received = cursor;
+    /** Covers only what has been taken. A reloaded page goes on from here. */
+    this.consumed = cursor;
+    /** @type {Promise<void>} */
+    this.ready = new Promise((resolve, reject) => {
+      this.#onReady = resolve;
+      this.#onFailure = reject;
+    });
+    // Awaiting it is optional.
+    this.ready.catch(() => {});
+  }
+
+  /** @param {Message} message A row, or a message that may have come by another feed before. */
+  addMessage(message) {
+    const { p, o } = message;
+    if (this.received && p !== undefined && o !== undefined) {
+      if (o < (this.received.next[p] ?? 0)) return;
+      this.received = past(this.received, p, o);
+    }
+    this.backlog++;
+    this.#push({ message, cursor: this.received });
+  }
+
+  /** @param {Cursor} cursor A place with nothing more for this caller before it. */
+  advance(cursor) {
+    this.received = furthest(this.received, cursor);
+    if (this.#last) this.#last.cursor = this.received;
+    else this.consumed = this.received;
+    this.#onReady();
+  }
+
+  addLive() {
+    this.#pushEvent("live");
+  }
+
+  /** @param {Gap & { cursor?: Cursor }} gap */
+  addGap({ reason, cursor }) {
+    this.received = cursor && reason !== "ahead" ? furthest(this.received, cursor) : cursor;
+    this.#pushEvent(reason);
+  }
+
+  /** @param {Presence} presence */
+  showPresence(presence) {
+    if (!this.terms.presence) return;
+    queueMicrotask(() => this.isEnded || this.events.emit("presence", presence));
+  }
+
+  /**
+   * Gives the next message, after emitting the events that came before it.
+   * @returns {Message | undefined}
+   */
+  take() {
+    while (this.#first) {
+      const { message, event, cursor, next } = this.#first;
+      this.#first = next;
+      if (!next) this.#last = undefined;
+      this.consumed = cursor;
+      if (message) {
+        this.backlog--;
+        this.feed?.review();
+        return message;
+      }
+      if (event === "live") this.events.emit("live", undefined);
+      else if (event) this.events.emit("gap", { reason: event });
+    }
+    return undefined;
+  }
+
+  /** Waits for something to take. Gives `false` if there never will be. */
+  async filled() {
+    if (!this.#first && !this.isEnded) {
+      await new Promise((resolve) => (this.#wake = () => resolve(undefined)));
+    }
+    return Boolean(this.#first);
+  }
+
+  /** @param {FanwireError} error What has arrived can still be taken. */
+  fail(error) {
+    this.error = error;
+    this.#end(error);
+  }
+
+  /** @param {FanwireError} cause For whoever still awaits `ready`. */
+  close(cause) {
+    this.#first = this.#last = this.error = undefined;
+    this.backlog = 0;
+    this.#end(cause);
+  }
+
+  /** @param {FanwireError} cause */
+  #end(cause) {
+    this.isEnded = true;
+    this.feed?.remove(this);
+    this.#onFailure(cause);
+    this.#wake();
+  }
+
+  /** @param {Entry["event"]} event Events cost no credit, so a run of equal ones becomes one. */
+  #pushEvent(event) {
+    if (this.#last && this.#last.event === event) this.#last.cursor = this.received;
+    else this.#push({ event, cursor: this.received });
+  }
+
+  /** @param {Entry} entry */
+  #push(entry) {
+    if (this.#last) this.#last.next = entry;
+    else this.#first = entry;
+    this.#last = entry;
+    this.#wake();
+  }
+}

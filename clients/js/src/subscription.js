@@ -1,0 +1,111 @@
+import { FanwireError, report } from "./error.js";
+
+/** @import { Cursor } from "./cursor.js" */
+/** @import { Inbox, SubscriptionEvents } from "./inbox.js" */
+/** @import { Filter, Message } from "./wire.js" */
+
+/**
+ * @typedef {object} SubscribeOptions
+ * @property {Cursor | null} [cursor] Resume from there. It overrides `snapshot` and `last`.
+ * @property {boolean} [snapshot] Start with the latest value of each channel.
+ * @property {number} [last] Start with this many of the newest messages, 1,000 at most.
+ * @property {"all" | "latest"} [mode] With "latest", a slow caller gets only each channel's newest.
+ * @property {Filter} [filter] Only messages whose payload matches.
+ * @property {number} [maxLag] Get a `gap` instead of a backlog of more than this many offsets.
+ * @property {boolean} [presence] Also emit `presence`.
+ */
+
+/**
+ * One caller's view of an address: each message once and in order, or else a `gap`.
+ * @template [T=any]
+ */
+export class Subscription {
+  #inbox;
+  #hasReader = false;
+
+  /**
+   * Use `Fanwire.subscribe`.
+   * @param {Inbox} inbox
+   * @param {(message: Message<T>) => unknown} [onMessage]
+   */
+  constructor(inbox, onMessage) {
+    this.#inbox = inbox;
+    /** Resolves once whatever is published next is sure to arrive. */
+    this.ready = inbox.ready;
+    if (onMessage) this.#deliver(onMessage);
+  }
+
+  /**
+   * Covers the messages handed over so far, and none that are still waiting. There is none until
+   * the subscription is open and the last row of a `snapshot` or `last` has been handed over.
+   * @returns {Cursor | undefined}
+   */
+  get cursor() {
+    return this.#inbox.consumed;
+  }
+
+  /**
+   * The app's `ttl`, if it has one. Known by the first message.
+   * @returns {number | undefined}
+   */
+  get ttlMs() {
+    return this.#inbox.feed?.ttlMs;
+  }
+
+  /**
+   * @template {keyof SubscriptionEvents} Name
+   * @param {Name} name
+   * @param {(event: SubscriptionEvents[Name]) => void} listener
+   * @returns {() => void} Removes the listener.
+   */
+  on(name, listener) {
+    return this.#inbox.events.on(name, listener);
+  }
+
+  close() {
+    this.#inbox.close(new FanwireError("closed", "the subscription is closed"));
+  }
+
+  /**
+   * Leaving the loop closes the subscription.
+   * @returns {AsyncGenerator<Message<T>, void, void>}
+   */
+  async *[Symbol.asyncIterator]() {
+    const inbox = this.#claim();
+    try {
+      while (await inbox.filled()) {
+        for (let message; (message = inbox.take()); ) yield message;
+      }
+      if (inbox.error) {
+        inbox.events.emit("error", inbox.error);
+        throw inbox.error;
+      }
+    } finally {
+      this.close();
+    }
+  }
+
+  /** @param {(message: Message<T>) => unknown} onMessage */
+  async #deliver(onMessage) {
+    const inbox = this.#claim();
+    while (await inbox.filled()) {
+      for (let message; (message = inbox.take()); ) {
+        try {
+          const result = onMessage(message);
+          if (result instanceof Promise) await result;
+        } catch (error) {
+          report(error);
+        }
+      }
+    }
+    if (inbox.error && !inbox.events.emit("error", inbox.error)) {
+      console.error(`The subscription to ${inbox.terms.to} has ended.`, inbox.error);
+    }
+  }
+
+  #claim() {
+    if (this.#hasReader) throw new TypeError("a subscription has one reader: subscribe again");
+    this.#hasReader = true;
+    return this.#inbox;
+  }
+}

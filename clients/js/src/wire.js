@@ -1,0 +1,72 @@
+// The shapes of the protocol's frames. This module holds only types, so nothing loads it.
+
+/** @import { Cursor } from "./cursor.js" */
+
+/**
+ * @template [T=any]
+ * @typedef {object} Message
+ * @property {string} ch The channel.
+ * @property {number} ts When the log took it, in Unix milliseconds.
+ * @property {T} data The payload. Absent if there is `text`, `b64` or `deleted`.
+ * @property {string} [text] A payload that is UTF-8 but not JSON.
+ * @property {string} [b64] Any other payload, in base64.
+ * @property {true} [deleted] The channel's latest value is gone.
+ * @property {string} [user] Who published it, if a client did. Stamped by the server.
+ * @property {true} [redelivered] The broker may have delivered it before.
+ * @property {number} [p] The partition. Rows of `snapshot` and `last` have none.
+ * @property {number} [o] The offset in that partition.
+ */
+
+/**
+ * @typedef {object} Gap
+ * @property {"expired" | "recreated" | "ahead" | "lagged" | "skipped" | "snapshot"} reason
+ */
+
+/** @typedef {string | number | boolean | null} Scalar */
+
+/**
+ * @typedef {object} Comparison
+ * @property {string | (string | number)[]} field A dotted path, or a list of keys.
+ * @property {Scalar} [eq]
+ * @property {Scalar[]} [in]
+ * @property {number | string} [gt]
+ * @property {number | string} [gte]
+ * @property {number | string} [lt]
+ * @property {number | string} [lte]
+ */
+
+/** @typedef {Comparison | { and: Filter[] } | { or: Filter[] }} Filter */
+
+/**
+ * What a subscription asks for, other than where it starts.
+ * @typedef {object} Terms
+ * @property {string} to
+ * @property {"all" | "latest"} mode
+ * @property {Filter} [filter]
+ * @property {number} [max_lag]
+ * @property {boolean} presence
+ */
+
+/** @typedef {{ cursor?: Cursor, snapshot?: boolean, last?: number }} Start */
+
+/** @typedef {{ code: string, message: string, retry?: boolean }} Refusal */
+/** @typedef {{ op: "error" } & Refusal} Refused */
+/** @typedef {{ op: "ok", p: number, o: number }} Ok */
+/** @typedef {{ op: "subscribed", sub: number, cursor?: Cursor, ttl_ms?: number }} Subscribed */
+/** @typedef {{ op: "members", count: number, users: string[], after?: string }} Members */
+/** @typedef {{ op: "join" | "leave", count: number, user: string }} Movement */
+/** @typedef {{ op: "welcome", heartbeat_ms: number, time_ms: number, user?: string }} Welcome */
+
+/**
+ * @typedef {({ op?: undefined } & Message)
+ *   | { op: "live", cursor: Cursor }
+ *   | ({ op: "gap", cursor?: Cursor } & Gap)
+ *   | ({ op: "unsubscribed" } & Refusal)
+ *   | { op: "ping", cursors?: Record<string, Cursor> }
+ *   | { op: "notice", data: unknown }
+ *   | Members | Movement | Welcome | Refused} Body
+ */
+
+/** @typedef {Body & { sub?: number, ref?: number }} Frame */
+
+export {};

@@ -1,0 +1,92 @@
+import { setImmediate } from "node:timers/promises";
+
+import { Fanwire } from "../src/index.js";
+
+export const HEARTBEAT_MS = 25_000;
+
+/** Lets every promise that can settle do so. */
+export const settle = () => setImmediate();
+
+export const at = (...next) => ({ epoch: "e", next: { ...next } });
+
+export function jwt(expiresMs, mark = "") {
+  return `h.${Buffer.from(JSON.stringify({ exp: expiresMs / 1000 })).toString("base64url")}.${mark}`;
+}
+
+/** A client on a stopped clock, whose sockets the test plays the other end of. */
+export function rig(t, options) {
+  t.mock.timers.enable({ apis: ["setTimeout", "setInterval", "Date"], now: 0 });
+  const sockets = [];
+
+  class WebSocket {
+    sent = [];
+    isClosed = false;
+
+    constructor(url) {
+      this.url = url;
+      sockets.push(this);
+    }
+
+    send(text) {
+      this.sent.push(JSON.parse(text));
+    }
+
+    close() {
+      this.isClosed = true;
+    }
+
+    all(op) {
+      return this.sent.filter((frame) => frame.op === op);
+    }
+
+    last(op) {
+      return this.all(op).at(-1);
+    }
+
+    emit(frame) {
+      this.onmessage?.({ data: JSON.stringify(frame) });
+    }
+
+    async push(...frames) {
+      for (const frame of frames) this.emit(frame);
+      await settle();
+    }
+
+    /** Answers the latest request with this `op`. */
+    reply(op, frame) {
+      return this.push({ ...frame, ref: this.last(op).ref });
+    }
+
+    async end(code) {
+      this.onclose?.({ code, reason: "" });
+      await settle();
+    }
+  }
+
+  const client = new Fanwire("http://edge.test", { WebSocket, ...options });
+  t.after(() => client.close());
+
+  async function pass(ms) {
+    for (let left = ms; left > 0; left -= 250) {
+      t.mock.timers.tick(Math.min(left, 250));
+      await settle();
+    }
+  }
+
+  /** Welcomes the newest socket, waiting out the backoff if there is none. */
+  async function accept(welcome) {
+    await settle();
+    for (let waits = 0; sockets.at(-1).isClosed && waits < 60; waits++) await pass(250);
+    const socket = sockets.at(-1);
+    socket.onopen();
+    await socket.push({ op: "welcome", heartbeat_ms: HEARTBEAT_MS, time_ms: Date.now(), ...welcome });
+    return socket;
+  }
+
+  return { client, sockets, pass, accept };
+}
+
+/** A message on `sub` 1 and partition 0, whose payload is its offset. */
+export const message = (o) => ({ sub: 1, ch: "c", p: 0, o, ts: Date.now(), data: o });
+
+export const row = (ch, data) => ({ sub: 1, ch, ts: Date.now(), data });
