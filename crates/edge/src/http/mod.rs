@@ -1,5 +1,6 @@
 //! The edge's HTTP side: health, history, and the handshakes that hand a socket to a shard.
 
+mod client;
 mod history;
 mod listener;
 mod origin;
@@ -58,6 +59,7 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>, shards: Shards)
         .route("/sse", get(sse::events))
         .route("/v1/history", get(history::history));
     let router = origin::guard(for_pages, context.edge.allowed_origins.clone())
+        .route("/client/{file}", get(client::module))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .fallback(async || {
