@@ -1,18 +1,23 @@
 //! `fanwire demo`
 
+mod city;
 mod fleet;
+mod pages;
 
 use std::fs::{self, Permissions};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
+use fanwire_config::Config;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
+use tokio::time::MissedTickBehavior;
 
+use self::city::City;
 use self::fleet::Fleet;
 use crate::client::edge::{Edge, EdgeFlags};
 use crate::client::ingest::{Ingest, IngestFlags};
@@ -23,10 +28,11 @@ use crate::server::{self, Role, Server};
 use crate::settings::ConfigFile;
 
 const SOURCE: &str = "trams";
-const ADDRESS: &str = "fleet:vehicles/**";
+/// The shortest line: the whole fleet would scroll by too fast to read.
+const ADDRESS: &str = "fleet:vehicles/6/*";
 
 /// The hints are repeated before they scroll out of sight.
-const MESSAGES_BETWEEN_HINTS: u64 = 40;
+const MESSAGES_BETWEEN_HINTS: u64 = 20;
 
 const UNTIL_READY: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(1200);
@@ -52,11 +58,20 @@ pub async fn run(args: Args) -> Result<()> {
     let file = ConfigFile::at(directory.path().join("fanwire.toml"));
     fs::write(file.path(), config_text(&listeners)?)?;
 
-    let server = Server::open(file.path(), file.load()?).await?;
+    let config = file.load()?;
+    let pages = server::listen((Ipv4Addr::LOCALHOST, 0).into())?;
+    let hints = hints(file.path(), &config, pages.local_addr()?)?;
+    let pages = axum::serve(pages, pages::router(&config)?);
+
+    let server = Server::open(file.path(), config).await?;
     let serving = server.serve(listeners, &stop);
     let showing = async {
         let _stop_the_server = stop.clone().drop_guard();
-        stop.run_until_cancelled(show(&file, args.count)).await.unwrap_or(Ok(()))
+        tokio::select! {
+            () = stop.cancelled() => Ok(()),
+            shown = show(&file, args.count, &hints) => shown,
+            failed = pages => failed.context("cannot serve the examples"),
+        }
     };
     let (served, shown) = tokio::join!(serving, showing);
     served.and(shown)
@@ -80,7 +95,7 @@ fn random_key() -> Result<String> {
 }
 
 /// Uses the server as any other client would: over HTTP and WebSocket.
-async fn show(file: &ConfigFile, count: Option<u64>) -> Result<()> {
+async fn show(file: &ConfigFile, count: Option<u64>, hints: &str) -> Result<()> {
     let config = file.load_partial()?;
     let ingest = Ingest::new(IngestFlags::default(), &config)?;
     let edge = Edge::new(ADDRESS.parse()?, EdgeFlags::default(), &config)?;
@@ -93,17 +108,23 @@ async fn show(file: &ConfigFile, count: Option<u64>) -> Result<()> {
     let subscribed = Notify::new();
     let subscription = Subscription::new(edge, Options::default());
     tokio::select! {
-        watched = watch(subscription, &subscribed, count, file.path()) => watched,
+        watched = watch(subscription, &subscribed, count, hints) => watched,
         failed = drive(&ingest, &subscribed) => failed,
     }
 }
 
 async fn drive(ingest: &Ingest, subscribed: &Notify) -> Result<()> {
+    let city = City::invented()?;
+    for (channel, feature) in city.features() {
+        ingest.publish("city", &channel, Some(feature.to_string().into()), None).await?;
+    }
     subscribed.notified().await;
-    let mut fleet = Fleet::new();
+    let mut fleet = Fleet::new(&city);
+    let mut ticks = tokio::time::interval(fleet::TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        ingest.feed(SOURCE, &[fleet.next_report().into()]).await?;
-        tokio::time::sleep(fleet::REPORT_INTERVAL).await;
+        ticks.tick().await;
+        ingest.feed(SOURCE, &fleet.next_reports()).await?;
     }
 }
 
@@ -111,16 +132,15 @@ async fn watch(
     mut subscription: Subscription,
     subscribed: &Notify,
     count: Option<u64>,
-    config: &Path,
+    hints: &str,
 ) -> Result<()> {
-    let hints = hints(config)?;
     let mut printed = 0;
     while count != Some(printed) {
         match subscription.next().await? {
             Event::Subscribed => subscribed.notify_one(),
             Event::Message(frame) => {
                 if printed % MESSAGES_BETWEEN_HINTS == 0 {
-                    note(&hints);
+                    note(hints);
                 }
                 print_line(frame)?;
                 printed += 1;
@@ -131,14 +151,19 @@ async fn watch(
     Ok(())
 }
 
-fn hints(config: &Path) -> Result<String> {
-    let (config, fanwire) = (shell_word(config), shell_word(&std::env::current_exe()?));
+fn hints(file: &Path, config: &Config, pages: SocketAddr) -> Result<String> {
+    let (file, fanwire) = (shell_word(file), shell_word(&std::env::current_exe()?));
+    let console = config.coordinator.listen;
+    let key = config.auth.admin_key.as_ref().context("the demo has no admin key")?.expose();
     Ok(format!(
         r#"
+In a browser:
+  Examples  http://{pages}/
+  Console   http://{console}/#key={key}
 In another terminal:
-  export FANWIRE_CONFIG={config}
-  {fanwire} tail 'delays:lines/*' --snapshot
-  {fanwire} publish fleet:vehicles/mine/1 '{{"hello":"world"}}'
+  export FANWIRE_CONFIG={file}
+  {fanwire} tail 'delays:lines/**' --snapshot
+  {fanwire} publish chat:rooms/lobby '{{"text":"Hello from a shell"}}'
   {fanwire} admin busiest
 "#
     ))

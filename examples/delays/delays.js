@@ -1,0 +1,45 @@
+// A processed app: the server sends only the late trams, and only the fields that this page shows.
+// Nothing says when a tram is on time again. Its channel falls silent, and `ttl` takes it away.
+
+import { connect, find, html, minutesAndSeconds, oncePerFrame, text } from "../shared/page.js";
+
+/** @typedef {{ vehicle: number, line: number, towards: string, next_stop: string, late_s: number }} Delay */
+
+const SEVERE_S = 300;
+const FULL_BAR_S = 600;
+
+/** @type {import("fanwire").LiveMap<Delay>} */
+const delays = connect("delay board").map("delays:lines/**");
+
+const redraw = oncePerFrame(draw);
+delays.on("change", redraw);
+delays.on("live", redraw);
+delays.on("error", ({ message }) => {
+  Object.assign(find("#empty"), { hidden: false, textContent: message });
+});
+
+function draw() {
+  const late = [...delays.values()].filter((delay) => Number.isFinite(delay?.late_s));
+  late.sort((a, b) => b.late_s - a.late_s);
+  find("#count").textContent = String(late.length);
+  find("#affected").textContent = String(new Set(late.map(({ line }) => text(line))).size);
+  find("#worst").textContent = late.length ? minutesAndSeconds(late[0].late_s) : "–";
+  find("#rows").replaceChildren(...late.map(row));
+  Object.assign(find("#empty"), { hidden: late.length > 0, textContent: "Every tram is on time." });
+}
+
+/** @param {Delay} delay */
+function row({ vehicle, line, towards, next_stop, late_s }) {
+  const bar = html("div", { class: "bar" });
+  bar.style.setProperty("--share", `${(100 * late_s) / FULL_BAR_S}%`);
+  return html(
+    "tr",
+    { class: late_s >= SEVERE_S ? "severe" : "" },
+    html("td", {}, html("span", { class: "badge", "data-line": line }, line)),
+    html("td", { class: "towards" }, towards),
+    html("td", { class: "wide" }, next_stop),
+    html("td", { class: "wide muted" }, vehicle),
+    html("td", { class: "wide" }, bar),
+    html("td", { class: "late" }, `+${minutesAndSeconds(late_s)}`),
+  );
+}
