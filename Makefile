@@ -5,19 +5,35 @@ PROFILE ?= release
 LAB = cargo build --locked --profile $(PROFILE) --bins && \
 	cargo run --locked --quiet --profile $(PROFILE) --bin fanwire-lab --
 
-.PHONY: help demo test lint services services-stop recording chaos bench drills install-services
+.PHONY: test test-rust test-js build-tests lint lint-rust lint-js
+.PHONY: help demo services services-stop recording chaos bench drills install-services
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-demo: ## Run a simulated fleet on the embedded store, and watch it over a WebSocket
+demo: ## Run a simulated fleet on the embedded store, and serve the examples and the console
 	cargo run --locked --bin fanwire -- demo $(ARGS)
 
-test: install-services ## Run every test, against servers of its own; ARGS go to cargo test
-	cargo test --locked --workspace --no-run
+test: test-rust test-js ## Run every test
+
+test-rust: install-services build-tests ## Run the Rust tests, against servers of their own; ARGS go to cargo test
 	scripts/services run cargo test --locked --workspace --no-fail-fast $(ARGS)
 
-lint: install-services ## Check with rustfmt, shellcheck and clippy
+test-js: node_modules build-tests ## Run the JavaScript tests; needs chromium on PATH
+	node --test --test-reporter=spec --disable-warning=ExperimentalWarning \
+		clients/js/test/*.test.js tests/browser/*.test.js
+
+# This also builds the binary that the JavaScript tests run.
+build-tests:
+	cargo test --locked --workspace --no-run
+
+lint: lint-js lint-rust ## Run every static check
+
+lint-js: node_modules ## Check with ESLint and tsc
+	npx --no eslint .
+	npx --no tsc
+
+lint-rust: install-services ## Check with rustfmt, shellcheck and clippy
 	cargo fmt --all --check
 	.services/conda/bin/shellcheck .ci/run $$(find scripts -maxdepth 1 -type f)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -43,3 +59,7 @@ drills: install-services ## Check long absences, reconnect storms, stalled clien
 
 install-services:
 	@scripts/install-services
+
+node_modules: package-lock.json
+	npm ci --ignore-scripts
+	@touch $@
