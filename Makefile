@@ -6,7 +6,7 @@ LAB = cargo build --locked --profile $(PROFILE) --bins && \
 	cargo run --locked --quiet --profile $(PROFILE) --bin fanwire-lab --
 
 .PHONY: test test-rust test-js build-tests lint lint-rust lint-js
-.PHONY: help demo services services-stop recording chaos bench drills install-services
+.PHONY: help demo services services-stop recording terminal chaos bench drills install-services
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -38,7 +38,7 @@ lint-rust: install-services ## Check with rustfmt, shellcheck and clippy
 	.services/conda/bin/shellcheck .ci/run $$(find scripts -maxdepth 1 -type f)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
-services: ## Leave Kafka, RabbitMQ, MongoDB and Redis running; `. .services/env` names them
+services: ## Leave Kafka, RabbitMQ, both ActiveMQs, MongoDB and Redis running; `. .services/env` names them
 	@scripts/services up
 
 services-stop: ## Stop those, and delete their data
@@ -47,6 +47,10 @@ services-stop: ## Stop those, and delete their data
 recording: install-services ## Check the whole pipeline on FILE, a recording of vehicle positions
 	$(if $(FILE),,$(error Name the recording: make recording FILE=positions.jsonl))
 	$(LAB) recording "$(FILE)" $(ARGS)
+
+terminal: ## Check the tcp source on FILE, a recording of lines
+	$(if $(FILE),,$(error Name the recording: make terminal FILE=sentences.nmea))
+	$(LAB) terminal "$(FILE)" $(ARGS)
 
 chaos: install-services ## Kill and freeze every process under load, and count anomalies; try ARGS=--help
 	$(LAB) chaos $(ARGS)

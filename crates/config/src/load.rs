@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::document::{Document, Field, Result, Table};
 use crate::files::{File, Files};
+use crate::sources::Surroundings;
 use crate::streams::Topics;
 use crate::variables::Environment;
 use crate::{Config, ConfigError, auth, servers, streams};
@@ -116,9 +117,12 @@ fn read_config(files: &Files, roots: &[Table], running: Option<&Config>) -> Resu
         root.forbid(&["redis"], "it needs `mongodb`, which it caches")?;
     }
 
-    let topics = Topics::new(running.map_or(&kafka, |running| &running.kafka).as_ref());
-    let sources =
-        streams::named(roots, "sources", |name, field| streams::source(name, field, &topics))?;
+    let log = running.map_or(&kafka, |running| &running.kafka).as_ref();
+    let (topics, around) =
+        (Topics::new(log), Surroundings { kafka: log, directory: files.directory() });
+    let sources = streams::named(roots, "sources", |name, field| {
+        streams::source(name, field, &topics, &around)
+    })?;
     let apps =
         streams::named(roots, "apps", |name, field| streams::app(name, field, &topics, &sources))?;
     let dead_letters = streams::dead_letters(root, &topics)?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fanwire_jq::{AppProgram, SourceProgram};
+use fanwire_model::framing::Framing;
 use fanwire_model::{Grant, TopicSpec};
 
 use crate::Secret;
@@ -159,15 +160,63 @@ pub struct Source {
 #[derive(Debug, Clone, PartialEq)]
 pub enum SourceKind {
     Http,
-    RabbitMq(RabbitMq),
+    RabbitMq(Queue, Option<Binding>),
+    ActiveMq(Queue),
+    Kafka(KafkaSource),
+    Tcp(Tcp),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct RabbitMq {
+pub struct Queue {
     pub url: Secret,
-    pub queue: String,
+    /// `queue`.
+    pub name: String,
     /// Unacknowledged messages at most. Default 2,000.
     pub prefetch: u16,
+    /// PEM certificates to trust for `amqps://`, besides the system's.
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Binding {
+    pub exchange: String,
+    /// Default `#`.
+    pub routing_keys: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct KafkaSource {
+    /// Default: `kafka.brokers`, and then `kafka.properties` underlie the source's own.
+    pub brokers: String,
+    pub properties: BTreeMap<String, Secret>,
+    pub topic: String,
+    /// The consumer group that keeps the offsets. Default `<prefix>.source.<source>`.
+    pub group: String,
+    /// Whether a new source starts from the topic's beginning instead of from now.
+    pub backfill: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tcp {
+    pub listen: SocketAddr,
+    pub key: Secret,
+    pub framing: Framing,
+    /// Whether terminals are told what the log has.
+    pub ack: bool,
+    /// `max_message_size`, and so about what each terminal can make ingest hold. Default 64 KiB.
+    pub max_message_bytes: usize,
+    /// Default 5 minutes.
+    pub idle_timeout: Duration,
+    /// On each replica. Default 10,000.
+    pub max_connections: usize,
+    pub tls: Option<TlsFiles>,
+}
+
+/// `cert_file` and `private_key_file`, both PEM.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub private_key: PathBuf,
 }
 
 #[derive(Debug, Clone, PartialEq)]

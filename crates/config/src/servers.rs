@@ -19,10 +19,7 @@ const MAX_PREFIX_BYTES: usize = 100;
 pub(crate) fn kafka(field: &Field) -> Result<Kafka> {
     let table =
         field.table(&["brokers", "properties", "topic_prefix", "create_topics", "replication"])?;
-    let mut properties = BTreeMap::new();
-    if let Some(field) = table.field("properties") {
-        collect_properties(field, "", &mut properties)?;
-    }
+    let properties = table.get("properties", properties)?.unwrap_or_default();
     let topic_prefix = table.get("topic_prefix", |field| kafka_name(field, MAX_PREFIX_BYTES))?;
     Ok(Kafka {
         brokers: table.require("brokers", field)?.deployment_text()?.unwrap_or_default(),
@@ -31,6 +28,12 @@ pub(crate) fn kafka(field: &Field) -> Result<Kafka> {
         create_topics: table.get("create_topics", Field::flag)?.unwrap_or(true),
         replication: table.get("replication", |field| field.integer(1..=i16::MAX as u16))?,
     })
+}
+
+pub(crate) fn properties(field: &Field) -> Result<BTreeMap<String, Secret>> {
+    let mut properties = BTreeMap::new();
+    collect_properties(field, "", &mut properties)?;
+    Ok(properties)
 }
 
 /// TOML reads an unquoted `sasl.username` as nested tables, so those are flattened again.
@@ -161,7 +164,8 @@ fn peer(field: &Field) -> Result<Option<String>> {
     }
 }
 
-fn dialable(listen: SocketAddr) -> SocketAddr {
+/// Where a server that listens on `listen` is reached from its own machine.
+pub fn dialable(listen: SocketAddr) -> SocketAddr {
     match listen {
         _ if !listen.ip().is_unspecified() => listen,
         SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
@@ -169,7 +173,7 @@ fn dialable(listen: SocketAddr) -> SocketAddr {
     }
 }
 
-fn listen(table: &Table, default_port: u16) -> Result<SocketAddr> {
+pub(crate) fn listen(table: &Table, default_port: u16) -> Result<SocketAddr> {
     let address = table.get("listen", |field| {
         field.deployment_text()?.map(|text| text.parse()).transpose().map_err(|_| {
             field.error(format_args!(

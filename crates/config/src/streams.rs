@@ -8,11 +8,11 @@ use fanwire_model::Grant;
 
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
-use crate::{App, Formatter, Kafka, RabbitMq, Source, SourceKind, Topic, auth, servers};
+use crate::sources::{self, Surroundings};
+use crate::{App, Formatter, Kafka, Source, Topic, auth};
 
 const MAX_NAME_BYTES: usize = 64;
-const MAX_TOPIC_BYTES: usize = 249;
-const MAX_QUEUE_BYTES: usize = 255;
+pub(crate) const MAX_TOPIC_BYTES: usize = 249;
 const MAX_PARTITIONS: u32 = 1024;
 
 /// For a source with `partition_by`, which would be pointless on one partition.
@@ -27,8 +27,7 @@ const CONTROL_TOMBSTONES: Duration = Duration::from_hours(24);
 const DEFAULT_EMBEDDED_RETENTION_BYTES: u64 = 1 << 30;
 
 const TOPIC_KEYS: &[&str] = &["partitions", "retention", "retention_size"];
-const SOURCE_KEYS: &[&str] = &["type", "payload", "id", "partition_by", "history", "publish_key"];
-const RABBITMQ_KEYS: &[&str] = &["url", "queue", "prefetch"];
+const SOURCE_KEYS: &[&str] = &["type", "payload", "id", "partition_by", "history"];
 const APP_KEYS: &[&str] = &[
     "source",
     "topic",
@@ -124,20 +123,14 @@ fn is_name(name: &str, max_bytes: usize, punctuation: &[u8]) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
 }
 
-pub(crate) fn source(name: &str, field: &Field, topics: &Topics) -> Result<Source> {
-    let table = field.table(&[SOURCE_KEYS, RABBITMQ_KEYS, TOPIC_KEYS].concat())?;
-    let kind = table.require("type", field)?;
-    let kind = match kind.text()?.as_str() {
-        "rabbitmq" => {
-            table.forbid(&["publish_key"], "only an `http` source has it")?;
-            SourceKind::RabbitMq(rabbitmq(&table, field)?)
-        }
-        "http" => {
-            table.forbid(RABBITMQ_KEYS, "only a `rabbitmq` source has it")?;
-            SourceKind::Http
-        }
-        _ => return Err(kind.error(r#"expected "rabbitmq" or "http""#)),
-    };
+pub(crate) fn source(
+    name: &str,
+    field: &Field,
+    topics: &Topics,
+    around: &Surroundings,
+) -> Result<Source> {
+    let table = field.table(&[SOURCE_KEYS, TOPIC_KEYS, &sources::keys()].concat())?;
+    let kind = sources::kind(name, &table, field, around)?;
     let program = SourceProgram {
         payload: table.get("payload", payload_format)?.unwrap_or_default(),
         id: table.get("id", expression)?,
@@ -153,17 +146,6 @@ pub(crate) fn source(name: &str, field: &Field, topics: &Topics) -> Result<Sourc
     let history = table.get("history", Field::duration)?.unwrap_or(DEFAULT_HISTORY);
     let publish_key = table.get("publish_key", auth::bearer_key)?.flatten();
     Ok(Source { kind, program, journal, history, publish_key })
-}
-
-fn rabbitmq(table: &Table, source: &Field) -> Result<RabbitMq> {
-    let url = servers::url(table.require("url", source)?, &["amqp://", "amqps://"])?;
-    let field = table.require("queue", source)?;
-    let queue = field.deployment_text()?.unwrap_or_default();
-    if queue.len() > MAX_QUEUE_BYTES {
-        return Err(field.error(format_args!("it is longer than {MAX_QUEUE_BYTES} bytes")));
-    }
-    let prefetch = table.get("prefetch", |field| field.integer(1..=u16::MAX))?.unwrap_or(2000);
-    Ok(RabbitMq { url, queue, prefetch })
 }
 
 fn payload_format(field: &Field) -> Result<PayloadFormat> {

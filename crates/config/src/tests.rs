@@ -38,8 +38,8 @@ fn the_example_loads_with_its_servers_switched_on() {
         text = text.replace(&format!("# {key}"), key);
     }
     let config = parse(&text).unwrap();
-    let SourceKind::RabbitMq(rabbitmq) = &config.sources["buses"].kind else { panic!() };
-    assert_eq!((rabbitmq.queue.as_str(), rabbitmq.prefetch), ("raw", 2000));
+    let SourceKind::RabbitMq(queue, None) = &config.sources["buses"].kind else { panic!() };
+    assert_eq!((queue.name.as_str(), queue.prefetch), ("raw", 2000));
     assert!(config.mongodb.is_some() && config.redis.is_some());
     assert_eq!(config.sources["buses"].journal.retention_bytes, None);
 }
@@ -96,6 +96,22 @@ fn kafka_properties_may_be_dotted_quoted_and_of_any_plain_type() {
 }
 
 #[test]
+fn a_kafka_source_is_given_fanwires_credentials_only_on_fanwires_cluster() {
+    let config = parse(
+        "kafka = { brokers = 'own:1', properties.sasl.password = 'p' }
+         sources.near = { type = 'kafka', topic = 't', properties.a = 1 }
+         sources.far = { type = 'kafka', topic = 't', properties.a = 1, brokers = 'other:1' }",
+    )
+    .unwrap();
+    let reach = |name: &str| {
+        let SourceKind::Kafka(source) = &config.sources[name].kind else { panic!() };
+        format!("{} {:?} {}", source.brokers, source.properties.keys(), source.group)
+    };
+    assert_eq!(reach("near"), r#"own:1 ["a", "sasl.password"] fanwire.source.near"#);
+    assert_eq!(reach("far"), r#"other:1 ["a"] fanwire.source.far"#);
+}
+
+#[test]
 fn a_variable_stays_text_and_comments_are_not_expanded() {
     let config = parse("auth.jwt_secret = '<${TRICKY}> $5 $${UNSET}' # ${UNSET}").unwrap();
     let secret = config.auth.jwt_secret.unwrap();
@@ -117,6 +133,10 @@ fn a_partial_config_raises_an_unset_variable_only_where_it_is_needed() {
 fn a_mistake_names_its_file_line_and_cause() {
     let source = |rest| format!("[sources.s]\ntype = 'http'\n{rest}");
     let kafka = |rest| format!("kafka.brokers = 'b:1'\n{rest}");
+    let tcp =
+        |rest| format!("[sources.s]\ntype = 'tcp'\nlisten = '127.0.0.1:0'\nkey = 'k'\n{rest}");
+    let queue =
+        |kind, rest| format!("[sources.s]\ntype = '{kind}'\nurl = 'amqp://h'\nqueue = 'q'\n{rest}");
     let cases = [
         ("\nedge.listen = ".into(), "string values must be quoted"),
         ("\ndata_dir =\u{a0}'d'".into(), "a no-break space"),
@@ -145,9 +165,19 @@ fn a_mistake_names_its_file_line_and_cause() {
         ("[apps.'a.b']".into(), "a name is 1 to 64"),
         ("[sources.'a:b']".into(), "a name is 1 to 64"),
         ("[sources.s]".into(), "`type` is missing"),
-        ("sources.s.type = 'kafka'".into(), r#"expected "rabbitmq" or "http""#),
+        ("sources.s.type = 'mqtt'".into(), r#"expected "rabbitmq", "activemq","#),
+        ("sources.s = { type = 'kafka', topic = 't' }".into(), "`brokers` is missing"),
+        (kafka("sources.s = { type = 'kafka', topic = 'fanwire.raw.s' }"), "its own journal"),
+        ("sources.s = { type = 'tcp', key = 'k' }".into(), "`listen` is missing"),
+        ("sources.s = { type = 'tcp', listen = '127.0.0.1:0' }".into(), "`key` is missing"),
+        (tcp("framing = 'u8'"), r#"expected "lines""#),
+        (tcp("max_message_size = '1MiB'"), "may have 1000000 bytes"),
+        (tcp("cert_file = 'a.pem'"), "needs both"),
+        (queue("rabbitmq", "ca_file = 'a.pem'"), "only an `amqps://`"),
+        (queue("rabbitmq", "routing_keys = ['a']"), "needs `exchange`"),
+        (queue("activemq", "exchange = 'e'"), "a source of type `activemq` has only"),
         ("sources.s = { type = 'rabbitmq', url = 'amqp://h' }".into(), "`queue` is missing"),
-        (source("queue = 'q'"), "only a `rabbitmq` source"),
+        (source("queue = 'q'"), "a source of type `http` has only"),
         (source("payload = 'xml'"), r#"expected "json""#),
         (source("partitions = 2"), "needs `partition_by`"),
         (source("id = '.a |'"), "`sources.s.id`: bad jq: expected term at the end"),

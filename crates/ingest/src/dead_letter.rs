@@ -30,6 +30,8 @@ pub struct DeadLetter<'a> {
 pub enum Stage<'a> {
     /// The message never reached the journal.
     Source,
+    /// Nor is it whole, or a message at all, so no retry can make one of it.
+    Fragment,
     Formatter {
         app: &'a str,
         journal: JournalPosition<'a>,
@@ -57,6 +59,10 @@ struct Description<'a> {
     id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     meta: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    tombstone: bool,
     part: usize,
     parts: usize,
 }
@@ -66,7 +72,7 @@ impl DeadLetter<'_> {
     pub fn records(&self) -> Vec<Record> {
         let payload = self.message.value.clone().unwrap_or_default();
         let (app, journal) = match self.stage {
-            Stage::Source => (None, None),
+            Stage::Source | Stage::Fragment => (None, None),
             Stage::Formatter { app, journal } => (Some(app), Some(journal)),
         };
         let letter = format!("{:032x}", self.identity(&payload));
@@ -83,6 +89,8 @@ impl DeadLetter<'_> {
             journal,
             id: id.as_deref(),
             meta: meta.and_then(|meta| serde_json::from_slice(meta).ok()),
+            incomplete: matches!(self.stage, Stage::Fragment),
+            tombstone: self.message.value.is_none(),
             part: usize::MAX,
             parts: usize::MAX,
         };
@@ -103,8 +111,8 @@ impl DeadLetter<'_> {
             (Stage::Formatter { app, journal: JournalPosition { epoch, placement } }, _) => {
                 format!("{app}/{epoch}/{}/{}", placement.partition, placement.offset).into_bytes()
             }
-            (Stage::Source, Some(id)) => [self.source.as_bytes(), b"/", id].concat(),
-            (Stage::Source, None) => return fastrand::u128(..),
+            (_, Some(id)) => [self.source.as_bytes(), b"/", id].concat(),
+            (_, None) => return fastrand::u128(..),
         };
         xxh3_128_with_seed(payload, xxh3_64(&name))
     }

@@ -26,6 +26,13 @@ use crate::api::Api;
 use crate::role::Role;
 use crate::status::Status;
 
+/// Reaching a source's broker as the source does, for whoever feeds it.
+pub mod connect {
+    pub use crate::source::activemq::connect as activemq;
+    pub use crate::source::kafka::connect as kafka;
+    pub use crate::source::rabbitmq::connect as rabbitmq;
+}
+
 /// How long work in flight is given to reach the log, once it is told to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -16,8 +16,7 @@ use crate::crew::{Crew, Post, Prepared};
 use crate::formatter::{Assignment, Formatter};
 use crate::readiness::tend_topic;
 use crate::retry::persist;
-use crate::source::Intake;
-use crate::source::rabbitmq::RabbitMqSource;
+use crate::source::{Intake, Journal};
 use crate::status::Status;
 
 pub struct Role {
@@ -116,26 +115,19 @@ impl Role {
             let enrolments = apps.map(|(_, enrolled)| enrolled.clone());
             let needs = Vec::from_iter(enrolments.chain(self.topics.prepared(&journal_topic)));
             let hold = self.status.readiness.hold();
-            let consumer = match kind {
-                SourceKind::Http => None,
-                SourceKind::RabbitMq(settings) => Some(RabbitMqSource {
-                    name: name.to_owned(),
-                    settings: settings.clone(),
-                    intake: Intake::new(name, program),
-                    log: self.environment.log.clone(),
-                    journal_topic,
-                    dead_letter_topic: config.dead_letters.name.clone(),
-                }),
+            let journal = Journal {
+                intake: Intake::new(name, program),
+                log: self.environment.log.clone(),
+                topic: journal_topic,
+                dead_letter_topic: config.dead_letters.name.clone(),
             };
+            let kind = kind.clone();
             async move {
                 let Some(()) = post.stop.run_until_cancelled(all_prepared(needs)).await else {
                     return;
                 };
                 let _or_set_already = post.prepared.set(());
-                drop(hold);
-                if let Some(consumer) = consumer {
-                    consumer.run(post.stop).await;
-                }
+                journal.fill(kind, hold, post.stop).await;
             }
         });
     }

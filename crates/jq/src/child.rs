@@ -119,11 +119,11 @@ fn answer_requests(
 
 fn answer(evaluator: &mut Option<Evaluator>, request: Frame) -> Frame {
     let [body, meta] = request?;
-    let body = body.unwrap_or_default();
     match evaluator {
-        Some(evaluator) => evaluator.evaluate(&body, meta.as_deref()),
+        Some(evaluator) => evaluator.evaluate(body.as_deref(), meta.as_deref()),
         None => {
-            let program = serde_json::from_slice(&body).map_err(Failure::new)?;
+            let program =
+                serde_json::from_slice(&body.unwrap_or_default()).map_err(Failure::new)?;
             *evaluator = Some(Evaluator::new(&program)?);
             Ok([None, None])
         }

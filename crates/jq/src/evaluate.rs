@@ -59,8 +59,13 @@ impl Evaluator {
     }
 
     /// Gives a source's id and partition key, or an app's channel and formatted payload.
-    pub fn evaluate(&mut self, payload: &[u8], meta: Option<&[u8]>) -> Result<Fields, Failure> {
-        let scope = Scope { dot: self.dot(payload)?, meta: self.meta(meta)? };
+    pub fn evaluate(
+        &mut self,
+        payload: Option<&[u8]>,
+        meta: Option<&[u8]>,
+    ) -> Result<Fields, Failure> {
+        let dot = payload.map_or(Ok(Val::Null), |payload| self.dot(payload))?;
+        let scope = Scope { dot, meta: self.meta(meta)? };
         let writer = &mut self.writer;
         match &self.expressions {
             Expressions::Source { id, partition_by } => {
@@ -74,7 +79,7 @@ impl Evaluator {
                 }
                 let name = channel_name(&channel.exactly_one(&scope)?)
                     .map_err(|reason| channel.failure(reason))?;
-                let formatted = format.as_ref().map(|format| {
+                let formatted = format.as_ref().filter(|_| payload.is_some()).map(|format| {
                     writer.write(&format.exactly_one(&scope)?).map_err(|why| format.failure(why))
                 });
                 Ok([Some(name.into()), formatted.transpose()?])

@@ -44,7 +44,8 @@ pub(crate) enum Program {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Input {
-    pub payload: Bytes,
+    /// `None` is a tombstone, which is `null` to expressions and is never formatted.
+    pub payload: Option<Bytes>,
     /// The JSON of `$meta`: `{"routing_key":…,"headers":{…}}`.
     pub meta: Option<Bytes>,
 }

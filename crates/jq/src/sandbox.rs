@@ -150,7 +150,7 @@ impl Child {
     /// Returns whether the child is ready, which it is unless it died.
     async fn prepare(&mut self, program: &Program) -> io::Result<bool> {
         if !self.ready {
-            let request = Input { payload: serde_json::to_vec(program)?.into(), meta: None };
+            let request = Input { payload: Some(serde_json::to_vec(program)?.into()), meta: None };
             let mut answers = Vec::new();
             self.ready = self.ask(&[request], &mut answers).await;
             answers.pop().transpose().map_err(io::Error::other)?;
@@ -162,7 +162,7 @@ impl Child {
     async fn ask(&mut self, inputs: &[Input], answers: &mut Vec<Frame>) -> bool {
         let mut requests = Vec::new();
         for Input { payload, meta } in inputs {
-            frame::encode_fields([Some(payload), meta.as_deref()], &mut requests);
+            frame::encode_fields([payload.as_deref(), meta.as_deref()], &mut requests);
         }
         let wanted = answers.len() + inputs.len();
         let (mut reader, mut writer) = self.socket.split();

@@ -4,3 +4,4 @@ pub mod bench;
 pub mod chaos;
 pub mod drills;
 pub mod recording;
+pub mod terminal;

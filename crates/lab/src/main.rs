@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
-use fanwire_lab::{bench, chaos, drills, recording};
+use fanwire_lab::{bench, chaos, drills, recording, terminal};
 use fanwire_testkit::Settings;
 use tempfile::TempDir;
 
@@ -29,6 +29,8 @@ enum Command {
     Drills(drills::Options),
     /// Check the whole pipeline on a recording of vehicle positions
     Recording(recording::Options),
+    /// Check the tcp source on a recording of lines, written in arbitrary pieces
+    Terminal(terminal::Options),
 }
 
 impl Command {
@@ -39,6 +41,7 @@ impl Command {
             Self::Chaos(options) => chaos::run(options).await,
             Self::Drills(options) => drills::run(options).await,
             Self::Recording(options) => recording::run(options).await.map(|()| true),
+            Self::Terminal(options) => terminal::run(options).await.map(|()| true),
         }
     }
 }

@@ -4,12 +4,20 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use fanwire_testkit::pipeline::{Pipeline, Traffic};
-use fanwire_testkit::{Server, ServerKind, Stack};
+use fanwire_testkit::{Broker, Server, ServerKind, Stack, unique};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// Helsinki Region Transport's vehicle positions: one {"VP":{…}} a line
     file: PathBuf,
+    /// One run through each: rabbitmq, artemis or classic
+    #[arg(
+        long = "broker",
+        value_name = "BROKER",
+        value_delimiter = ',',
+        default_value = "rabbitmq"
+    )]
+    brokers: Vec<Broker>,
     /// Fail unless the file gives the `fleet` app this much
     #[arg(long, value_name = "MESSAGES/CHANNELS")]
     fleet: Option<String>,
@@ -34,20 +42,24 @@ pub async fn run(options: Options) -> Result<()> {
     Pipeline::embedded().await?.check(&traffic).await.context("through `fanwire run`")?;
     println!("fanwire run: delivery, history and snapshot are exact");
 
-    let (kafka, rabbitmq, mongodb, redis) = tokio::try_join!(
+    let (kafka, mongodb, redis) = tokio::try_join!(
         Server::start(ServerKind::Kafka),
-        Server::start(ServerKind::RabbitMq),
         Server::start(ServerKind::MongoDb),
         Server::start(ServerKind::Redis),
     )?;
-    let stack = Stack {
-        kafka: Some(kafka.url()),
-        mongodb: Some(mongodb.url()),
-        redis: Some(redis.url()),
-        ..Stack::embedded()
-    };
-    let pipeline = Pipeline::separate(stack, &rabbitmq.url()).await?;
-    pipeline.check(&traffic).await.context("through separate processes")?;
-    println!("one ingest, two edges: delivery, MongoDB, Redis, history and snapshot are exact");
+    for broker in options.brokers {
+        let (server, prefix) = (Server::start(broker.server()).await?, unique("recording"));
+        let stack = Stack {
+            kafka: Some(kafka.url()),
+            mongodb: Some(mongodb.url().replace("/fanwire?", &format!("/{prefix}?"))),
+            redis: Some(redis.url()),
+            prefix,
+        };
+        let pipeline = Pipeline::behind(broker, &server.url(), stack).await?;
+        pipeline.check(&traffic).await.with_context(|| format!("through {broker:?}"))?;
+        println!(
+            "{broker:?}, one ingest, two edges: delivery, MongoDB, Redis, history and snapshot are exact"
+        );
+    }
     Ok(())
 }

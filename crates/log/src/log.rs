@@ -8,7 +8,7 @@ use fanwire_model::{Cursor, Epoch, Offset, Partition, TopicSpec};
 use tokio::sync::Semaphore;
 
 use crate::backend::{Access, Backend, CheckpointKey};
-use crate::kafka::Kafka;
+use crate::kafka::{Kafka, Owner};
 use crate::pool::{Pool, Source};
 use crate::reader::Reader;
 use crate::sqlite::Sqlite;
@@ -46,7 +46,13 @@ pub struct Log {
 impl Log {
     /// Checks the settings, and does not wait for a broker.
     pub fn kafka(settings: KafkaSettings) -> Result<Self> {
-        Ok(Self::new(Arc::new(Kafka::new(settings)?), DUPLICATE_WINDOW))
+        Ok(Self::new(Arc::new(Kafka::new(settings, Owner::Fanwire)?), DUPLICATE_WINDOW))
+    }
+
+    /// The same, for reading topics that are not Fanwire's. No record is taken for a duplicate or a
+    /// mark, and its [`meta`](crate::Record::meta) is all of its headers, as a JSON object.
+    pub fn foreign(settings: KafkaSettings) -> Result<Self> {
+        Ok(Self::new(Arc::new(Kafka::new(settings, Owner::Other)?), DUPLICATE_WINDOW))
     }
 
     /// Opens or creates a SQLite file, which one process at a time may hold.

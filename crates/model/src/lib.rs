@@ -4,6 +4,7 @@ pub mod channel;
 mod cursor;
 mod fields;
 mod filter;
+pub mod framing;
 mod grant;
 pub mod limits;
 mod message;

@@ -4,6 +4,7 @@
 //! a mistake in the product cannot cancel itself out in the check.
 
 mod archive;
+mod broker;
 mod client;
 mod frame;
 mod kafka;
@@ -15,12 +16,15 @@ mod rabbit;
 mod server;
 pub mod shared;
 mod stack;
+mod stomp;
+mod terminal;
 mod wait;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub use archive::{Archive, ArchivedRow};
+pub use broker::{Broker, Producer};
 pub use client::Client;
 pub use frame::{Cursor, Frame, Malformed, Message, Placement, SubId};
 pub use kafka::{Kafka, KafkaRecord};
@@ -30,6 +34,8 @@ pub use process::Process;
 pub use rabbit::Rabbit;
 pub use server::{KafkaCluster, Server, ServerKind, script};
 pub use stack::{ADMIN_KEY, JWT_SECRET, PUBLISH_KEY, Stack, token};
+pub use stomp::Stomp;
+pub use terminal::{TERMINAL_KEY, Terminal};
 pub use wait::{PATIENCE, eventually};
 
 /// A name that is free on every server, and valid for a topic, queue or database.

@@ -19,6 +19,10 @@ pub enum ServerKind {
     /// A cluster of one. See [`KafkaCluster`] for more.
     Kafka,
     RabbitMq,
+    /// ActiveMQ Artemis.
+    Artemis,
+    /// ActiveMQ Classic.
+    Classic,
     MongoDb,
     /// Killed, it goes back to its last dump. Stopped, it writes one.
     Redis,
@@ -30,6 +34,8 @@ impl ServerKind {
         match self {
             Self::Kafka => ("kafka", 2),
             Self::RabbitMq => ("rabbitmq", 3),
+            Self::Artemis => ("artemis", 1),
+            Self::Classic => ("classic", 1),
             Self::MongoDb => ("mongodb", 1),
             Self::Redis => ("redis", 1),
         }
@@ -82,6 +88,7 @@ impl Server {
         match self.kind {
             ServerKind::Kafka => address.to_string(),
             ServerKind::RabbitMq => format!("amqp://guest:guest@{address}/%2f"),
+            ServerKind::Artemis | ServerKind::Classic => format!("amqp://guest:p%40ss@{address}"),
             ServerKind::MongoDb => format!("mongodb://{address}/fanwire?directConnection=true"),
             ServerKind::Redis => format!("redis://{address}"),
         }

@@ -10,6 +10,14 @@ pub fn rabbitmq() -> String {
     address("FANWIRE_TEST_RABBITMQ")
 }
 
+pub fn artemis() -> String {
+    address("FANWIRE_TEST_ARTEMIS")
+}
+
+pub fn classic() -> String {
+    address("FANWIRE_TEST_CLASSIC")
+}
+
 /// The URL of the named database.
 pub fn mongodb(database: &str) -> String {
     address("FANWIRE_TEST_MONGODB").replacen("/?", &format!("/{database}?"), 1)

@@ -39,7 +39,10 @@ pub async fn describe(State(console): State<Arc<Console>>) -> Json<Value> {
 async fn source(log: &Log, name: &str, source: &Source) -> Value {
     let (kind, queue) = match &source.kind {
         SourceKind::Http => ("HTTP", None),
-        SourceKind::RabbitMq(rabbitmq) => ("RabbitMQ", Some(&rabbitmq.queue)),
+        SourceKind::RabbitMq(queue, _) => ("RabbitMQ", Some(&queue.name)),
+        SourceKind::ActiveMq(queue) => ("ActiveMQ", Some(&queue.name)),
+        SourceKind::Kafka(kafka) => ("Kafka", Some(&kafka.topic)),
+        SourceKind::Tcp(_) => ("TCP", None),
     };
     let journal = topic(log, &source.journal).await;
     json!({ "name": name, "type": kind, "queue": queue, "topic": journal })

@@ -76,7 +76,7 @@ pub async fn run(
 
     let entries = ask_log(latest(&console.environment.log, &source.journal.name)).await?;
     let inputs = Vec::from_iter(entries.iter().map(|Entry { record, .. }| Input {
-        payload: record.value.clone().unwrap_or_default(),
+        payload: record.value.clone(),
         meta: record.meta.clone(),
     }));
     let program = AppProgram { payload: source.program.payload, when, channel, format };
@@ -85,7 +85,7 @@ pub async fn run(
     let samples = entries.iter().zip(inputs).zip(results).map(|((entry, input), result)| Sample {
         partition: entry.partition,
         offset: entry.offset,
-        input: Payload::of(&input.payload),
+        input: Payload::of(input.payload.as_deref().unwrap_or(b"null")),
         meta: input.meta.as_deref().map(Payload::of),
         outcome: match result {
             Ok(Routed::To { channel, payload }) => {

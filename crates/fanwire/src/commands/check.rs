@@ -1,7 +1,10 @@
 //! `fanwire check`
 
+use std::fs::File;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, anyhow};
-use fanwire_config::{App, Config, Coordinator, SourceKind};
+use fanwire_config::{App, Config, Coordinator, SourceKind, Tcp};
 
 use crate::output::{note, print_line};
 use crate::server::{embedded_file, kafka_settings};
@@ -18,7 +21,14 @@ pub fn run(file: &ConfigFile) -> Result<()> {
     for (name, source) in &config.sources {
         let kind = match &source.kind {
             SourceKind::Http => "HTTP".into(),
-            SourceKind::RabbitMq(rabbitmq) => format!("RabbitMQ queue {}", rabbitmq.queue),
+            SourceKind::RabbitMq(queue, None) => format!("RabbitMQ queue {}", queue.name),
+            SourceKind::RabbitMq(queue, Some(binding)) => {
+                format!("RabbitMQ exchange {} -> queue {}", binding.exchange, queue.name)
+            }
+            SourceKind::ActiveMq(queue) => format!("ActiveMQ queue {}", queue.name),
+            SourceKind::Kafka(kafka) => format!("Kafka topic {} at {}", kafka.topic, kafka.brokers),
+            SourceKind::Tcp(Tcp { listen, tls: None, .. }) => format!("terminals on {listen}"),
+            SourceKind::Tcp(Tcp { listen, .. }) => format!("terminals on {listen} with TLS"),
         };
         print_line(format!("source {name}: {kind} -> {}", source.journal.name))?;
     }
@@ -39,8 +49,8 @@ fn check_for_drivers(config: &Config) -> Result<()> {
         kafka_settings(kafka).validate()?;
     }
     for (name, source) in &config.sources {
-        if let SourceKind::RabbitMq(rabbitmq) = &source.kind {
-            let url = rabbitmq.url.expose().parse::<lapin::uri::AMQPUri>();
+        if let SourceKind::RabbitMq(queue, _) = &source.kind {
+            let url = queue.url.expose().parse::<lapin::uri::AMQPUri>();
             // The parser's own message may quote the password.
             url.map_err(|_| anyhow!("`sources.{name}.url` is not a valid AMQP URL"))?;
         }
@@ -66,6 +76,17 @@ fn coordinator(config: &Config) -> String {
     }
 }
 
+/// The files that ingest reads for a source.
+fn files(kind: &SourceKind) -> Vec<&PathBuf> {
+    match kind {
+        SourceKind::RabbitMq(queue, _) | SourceKind::ActiveMq(queue) => {
+            queue.ca_file.iter().collect()
+        }
+        SourceKind::Tcp(Tcp { tls: Some(tls), .. }) => vec![&tls.certificate, &tls.private_key],
+        SourceKind::Tcp(_) | SourceKind::Kafka(_) | SourceKind::Http => Vec::new(),
+    }
+}
+
 /// What is valid, but closed to everyone.
 fn warnings(config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -82,6 +103,13 @@ fn warnings(config: &Config) -> Vec<String> {
             if matches!(source.kind, SourceKind::Http) && source.publish_key.is_none() {
                 warnings
                     .push(format!("source {name} needs a key, but no `auth.publish_key` is set"));
+            }
+        }
+    }
+    for (name, source) in &config.sources {
+        for path in files(&source.kind) {
+            if let Err(error) = File::open(path) {
+                warnings.push(format!("source {name} cannot read {}: {error}", path.display()));
             }
         }
     }

@@ -120,7 +120,7 @@ impl SourceTrial {
             match payload {
                 Ok(payload) => {
                     numbers.push(number);
-                    inputs.push(Input { payload, meta: meta.cloned() });
+                    inputs.push(Input { payload: Some(payload), meta: meta.cloned() });
                 }
                 Err(reason) => self.errors.add(number, || reason),
             }

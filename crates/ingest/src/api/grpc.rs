@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use fanwire_fleet::api::Refused;
 use fanwire_model::Placement;
 use fanwire_model::wire::{ErrorCode, Refusal};
@@ -12,7 +13,7 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::keys::Scope;
-use super::publishing::{Change, check_count, parse_id};
+use super::publishing::{Change, check_count, meta, parse_id};
 use crate::source::Raw;
 
 pub const ROUTE: &str = "/fanwire.v1.Publisher/{method}";
@@ -64,8 +65,9 @@ impl Publisher for Service {
         request: Request<proto::FeedRequest>,
     ) -> Result<Response<proto::FeedReply>, Status> {
         admit(&request, |scope| scope.admit_to_source(&request.get_ref().source))?;
-        let proto::FeedRequest { source, messages } = request.into_inner();
-        let messages = convert_all(messages, raw).map_err(status)?;
+        let proto::FeedRequest { source, messages, routing_key, headers } = request.into_inner();
+        let meta = meta(routing_key, headers).map_err(status)?;
+        let messages = convert_all(messages, |message| raw(message, &meta)).map_err(status)?;
         let outcomes = self.0.publishing().feed(&source, &messages).await.map_err(status)?;
         let outcomes = outcomes.into_iter().map(|outcome| proto::PublishOutcome {
             fate: Some(match outcome {
@@ -104,7 +106,7 @@ fn admit<T>(
 
 fn convert_all<T, U>(
     items: Vec<T>,
-    convert: fn(T) -> Result<U, Refusal>,
+    convert: impl Fn(T) -> Result<U, Refusal>,
 ) -> Result<Vec<U>, Refusal> {
     check_count(items.len())?;
     items.into_iter().map(convert).collect()
@@ -119,8 +121,16 @@ fn change(
     Ok(Change { channel, payload: (!delete).then_some(payload), id: parse_id(id.as_bytes())? })
 }
 
-fn raw(proto::RawMessage { payload, id }: proto::RawMessage) -> Result<Raw, Refusal> {
-    Ok(Raw { payload, id: parse_id(id.as_bytes())?, ..Raw::default() })
+fn raw(
+    proto::RawMessage { payload, id }: proto::RawMessage,
+    meta: &Option<Bytes>,
+) -> Result<Raw, Refusal> {
+    Ok(Raw {
+        payload: Some(payload),
+        id: parse_id(id.as_bytes())?,
+        meta: meta.clone(),
+        ..Raw::default()
+    })
 }
 
 fn placement(Placement { partition, offset }: Placement) -> proto::Placement {

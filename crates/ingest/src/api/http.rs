@@ -1,10 +1,11 @@
 //! The HTTP face of the publish API.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use fanwire_model::Placement;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use serde::Serialize;
 
-use super::publishing::{Change, Publishing, parse_id};
+use super::publishing::{Change, Publishing, meta, parse_id};
 use super::{Api, Refused, ndjson};
 use crate::source::Raw;
 
@@ -67,15 +68,18 @@ async fn change(
 pub async fn feed(
     State(api): State<Arc<Api>>,
     path: Result<Path<String>, PathRejection>,
+    query: Result<Query<BTreeMap<String, String>>, QueryRejection>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, Refused> {
     let Path(source) = path.map_err(|why| ErrorCode::BadRequest.because(why))?;
+    let Query(mut query) = query.map_err(|why| ErrorCode::BadRequest.because(why))?;
+    let meta = meta(query.remove("routing_key"), query)?;
     let (api, key) = (api.publishing(), idempotency_key(&headers)?);
     if is_ndjson(&headers) {
-        return Ok(Json(feed_lines(&api, &source, key, &body).await?).into_response());
+        return Ok(Json(feed_lines(&api, &source, key, meta, &body).await?).into_response());
     }
-    let message = Raw { payload: body, id: key, ..Raw::default() };
+    let message = Raw { payload: Some(body), id: key, meta, ..Raw::default() };
     match api.feed(&source, &[message]).await?.remove(0) {
         Ok(placement) => Ok(Json(placement).into_response()),
         Err(refusal) => {
@@ -88,11 +92,12 @@ async fn feed_lines(
     api: &Publishing,
     source: &str,
     key: Option<Bytes>,
+    meta: Option<Bytes>,
     body: &Bytes,
 ) -> Result<FeedReply, Refusal> {
     let numbered = ndjson::lines(body)?.into_iter().map(|(line, payload)| {
         let id = key.as_deref().map(|key| [key, format!(":{line}").as_bytes()].concat().into());
-        (line, Raw { payload, id, ..Raw::default() })
+        (line, Raw { payload: Some(payload), id, meta: meta.clone(), ..Raw::default() })
     });
     let (lines, messages): (Vec<usize>, Vec<Raw>) = numbered.unzip();
     let mut reply = FeedReply::default();

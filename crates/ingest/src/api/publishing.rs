@@ -20,6 +20,8 @@ use crate::source::{self, Intake, Raw, Verdict};
 pub const MAX_MESSAGES: usize = fanwire_log::DUPLICATE_WINDOW as usize;
 /// Written and confirmed at a time, which bounds what a request holds beyond its body.
 const STRIDE_MESSAGES: usize = 2048;
+/// It is written with each message of a request.
+const MAX_META_BYTES: usize = 4096;
 /// For each stride.
 const JUDGE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,7 +35,7 @@ pub struct Change {
 
 pub struct Publishing {
     apps: BTreeMap<String, Arc<Outlet>>,
-    /// `None` for a source that reads a broker.
+    /// `None` for a source of another type.
     sources: BTreeMap<String, Option<Arc<HttpSource>>>,
     dead_letters: Arc<Outlet>,
 }
@@ -167,7 +169,7 @@ impl Publishing {
         match self.sources.get(name) {
             Some(Some(source)) => Ok(source),
             Some(None) => Err(ErrorCode::BadRequest.because(format!(
-                "source `{name}` reads a RabbitMQ queue; only an `http` source takes requests"
+                "source `{name}` is of another type; only an `http` source takes requests"
             ))),
             None => Err(ErrorCode::NotFound.because(format!("no source is named `{name}`"))),
         }
@@ -238,6 +240,22 @@ pub fn parse_id(id: &[u8]) -> Result<Option<Bytes>, Refusal> {
         return Err(ErrorCode::BadRequest.because(why));
     }
     Ok((!id.is_empty()).then(|| Bytes::copy_from_slice(id)))
+}
+
+/// The `$meta` of a request's messages, if it gives any.
+pub fn meta(
+    routing_key: Option<String>,
+    headers: BTreeMap<String, String>,
+) -> Result<Option<Bytes>, Refusal> {
+    if routing_key.is_none() && headers.is_empty() {
+        return Ok(None);
+    }
+    let json = serde_json::json!({"routing_key": routing_key, "headers": headers}).to_string();
+    if json.len() > MAX_META_BYTES {
+        let why = format!("`$meta` may have {MAX_META_BYTES} bytes; nothing was written");
+        return Err(ErrorCode::TooLarge.because(why));
+    }
+    Ok(Some(json.into()))
 }
 
 pub fn check_count(messages: usize) -> Result<(), Refusal> {

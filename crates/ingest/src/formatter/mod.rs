@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span};
 
 use self::progress::Progress;
+pub use self::shift::IDLE_SAVE_INTERVAL;
 use self::shift::Shift;
 use crate::retry::persist;
 use crate::status::{Gauge, Meters};

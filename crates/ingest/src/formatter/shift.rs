@@ -327,19 +327,20 @@ impl Formatter {
 }
 
 fn input(record: &Record) -> Input {
-    Input { payload: record.value.clone().unwrap_or_default(), meta: record.meta.clone() }
+    Input { payload: record.value.clone(), meta: record.meta.clone() }
 }
 
 fn output(raw: &Record, routed: Routed) -> Result<Option<Record>, Failure> {
     let Routed::To { channel, payload } = routed else { return Ok(None) };
-    let payload = payload.or_else(|| raw.value.clone()).unwrap_or_default();
+    // A tombstone stays one, and deletes its channel.
+    let payload = payload.or_else(|| raw.value.clone());
     // Fanwire's sources journal nothing this large, but an outside producer can.
-    if payload.len() > MAX_PAYLOAD_BYTES {
+    if let Some(payload) = payload.as_ref().filter(|payload| payload.len() > MAX_PAYLOAD_BYTES) {
         return Err(Failure { reason: crate::source::too_large(payload.len()) });
     }
     Ok(Some(Record {
         key: Some(channel.into()),
-        value: Some(payload),
+        value: payload,
         redelivered: raw.redelivered,
         ..Record::default()
     }))

@@ -1,20 +1,71 @@
 //! Sources take raw messages in and journal them.
 
+pub mod activemq;
+mod inlet;
+pub mod kafka;
+mod lease;
 pub mod rabbitmq;
+mod relay;
+mod tcp;
 
 use std::io;
 
 use bytes::Bytes;
+use fanwire_config::SourceKind;
 use fanwire_jq::{Input, Keys, Sandbox, SourceProgram};
-use fanwire_log::{MAX_RECORD_BYTES, Record};
+use fanwire_log::{Log, LogError, MAX_RECORD_BYTES, Record};
 use fanwire_model::limits::{MAX_ID_BYTES, MAX_PAYLOAD_BYTES};
 use fanwire_model::wire::{ErrorCode, Refusal};
 use futures_util::future::select_all;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use crate::dead_letter::{DeadLetter, Stage};
+use crate::readiness::Hold;
+use crate::retry::persist;
+
+/// Where one source's messages go.
+pub struct Journal {
+    pub intake: Intake,
+    pub log: Log,
+    pub topic: String,
+    pub dead_letter_topic: String,
+}
+
+impl Journal {
+    /// Takes messages from the source until stopped, reconnecting for ever. A broker's absence
+    /// keeps no replica `unready`, but a port that is not yet open does.
+    #[tracing::instrument(name = "source", skip_all, fields(name = self.source()))]
+    pub async fn fill(self, kind: SourceKind, mut unready: Option<Hold>, stop: CancellationToken) {
+        unready.take_if(|_| !matches!(kind, SourceKind::Tcp(_)));
+        while !stop.is_cancelled() {
+            match &kind {
+                // Its messages come through the publish API.
+                SourceKind::Http => return,
+                SourceKind::RabbitMq(queue, binding) => {
+                    let consume = || rabbitmq::consume(&self, queue, binding.as_ref(), &stop);
+                    persist("consume from RabbitMQ", consume).await;
+                }
+                SourceKind::ActiveMq(queue) => {
+                    let consume = || activemq::consume(&self, queue, &stop);
+                    persist("consume from ActiveMQ", consume).await;
+                }
+                SourceKind::Kafka(topic) => kafka::run(&self, topic, &stop).await,
+                SourceKind::Tcp(door) => tcp::run(&self, door, unready.take(), &stop).await,
+            }
+        }
+    }
+
+    fn source(&self) -> &str {
+        &self.intake.source
+    }
+
+    async fn partitions(&self) -> Result<u32, LogError> {
+        Ok(self.log.extent(&self.topic).await?.end.len() as u32)
+    }
+}
 
 /// More than one, so that a request whose messages make an expression loop holds up no other.
 const SANDBOXES: usize = 4;
@@ -22,11 +73,29 @@ const SANDBOXES: usize = 4;
 /// A message as it reached a source.
 #[derive(Default)]
 pub struct Raw {
-    pub payload: Bytes,
+    /// `None` is a tombstone.
+    pub payload: Option<Bytes>,
     /// The broker's or the publisher's. The source's `id` expression outranks it.
     pub id: Option<Bytes>,
     pub meta: Option<Bytes>,
     pub redelivered: bool,
+    /// Why the payload is not the whole of a message, which makes it a dead letter.
+    pub flaw: Option<String>,
+}
+
+impl Raw {
+    fn size_bytes(&self) -> usize {
+        [&self.payload, &self.meta, &self.id].into_iter().flatten().map(Bytes::len).sum()
+    }
+
+    /// What can be held against it without running an expression.
+    fn defect(&self) -> Option<Refusal> {
+        match (&self.flaw, self.payload.as_ref().map_or(0, Bytes::len)) {
+            (Some(flaw), _) => Some(ErrorCode::BadRequest.because(flaw)),
+            (None, ..=MAX_PAYLOAD_BYTES) => None,
+            (None, bytes) => Some(ErrorCode::TooLarge.because(too_large(bytes))),
+        }
+    }
 }
 
 pub enum Verdict {
@@ -56,21 +125,21 @@ impl Intake {
 
     /// One verdict for each message. An error is no message's fault, and may pass.
     pub async fn judge(&self, messages: &[Raw]) -> io::Result<Vec<Verdict>> {
-        let fits = |raw: &Raw| raw.payload.len() <= MAX_PAYLOAD_BYTES;
         let mut evaluated = Vec::new().into_iter();
         if !self.sandboxes.is_empty() {
             let input = |raw: &Raw| Input { payload: raw.payload.clone(), meta: raw.meta.clone() };
-            let inputs: Vec<Input> = messages.iter().filter(|raw| fits(raw)).map(input).collect();
+            let sound = messages.iter().filter(|raw| raw.defect().is_none());
+            let inputs: Vec<Input> = sound.map(input).collect();
             let (mut sandbox, ..) =
                 select_all(self.sandboxes.iter().map(|it| Box::pin(it.lock()))).await;
             evaluated = sandbox.run(&inputs).await?.into_iter();
         }
         let verdicts = messages.iter().map(|raw| {
-            let keys = if fits(raw) {
+            let keys = if let Some(defect) = raw.defect() {
+                Err(defect)
+            } else {
                 let keys = evaluated.next().unwrap_or_else(|| Ok(Keys::default()));
                 keys.map_err(|failure| ErrorCode::BadRequest.because(failure))
-            } else {
-                Err(ErrorCode::TooLarge.because(too_large(raw.payload.len())))
             };
             self.verdict(raw, keys)
         });
@@ -85,7 +154,7 @@ impl Intake {
         let id = keys.id.or_else(|| raw.id.clone()).map(bounded);
         let record = Record {
             key: keys.partition_key.map(bounded),
-            value: Some(raw.payload.clone()),
+            value: raw.payload.clone(),
             // With an id, a repeat is dropped, so a copy that is delivered is the first.
             redelivered: raw.redelivered && id.is_none(),
             publisher: id.is_some().then(|| self.publisher.clone()),
@@ -103,7 +172,8 @@ impl Intake {
         };
         let (source, reason) = (self.source.as_str(), refusal.message.as_str());
         debug!(source, reason, "dead letter");
-        let letter = DeadLetter { reason, source, stage: Stage::Source, message: &record };
+        let stage = if raw.flaw.is_some() { Stage::Fragment } else { Stage::Source };
+        let letter = DeadLetter { reason, source, stage, message: &record };
         Verdict::Reject { dead_letter: letter.records(), refusal }
     }
 }
@@ -143,7 +213,7 @@ mod tests {
 
     #[tokio::test]
     async fn headers_count_toward_the_size_of_a_record() {
-        let payload = Bytes::from(vec![b' '; MAX_PAYLOAD_BYTES]);
+        let payload = Some(Bytes::from(vec![b' '; MAX_PAYLOAD_BYTES]));
         assert!(judge(Raw { payload: payload.clone(), ..Raw::default() }).await.is_ok());
         let meta = Some(vec![b' '; 100_000].into());
         let refusal = judge(Raw { payload, meta, ..Raw::default() }).await.err().unwrap();

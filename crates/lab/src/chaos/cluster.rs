@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use fanwire_testkit::{
-    Coordinators, KafkaCluster, Node, PATIENCE, Process, Rabbit, Role, Server, ServerKind, Stack,
+    Broker, Coordinators, KafkaCluster, Node, PATIENCE, Process, Role, Server, ServerKind, Stack,
     eventually,
 };
 
@@ -24,7 +24,7 @@ pub struct Cluster {
 /// Stays true through every restart.
 pub struct Addresses {
     pub stack: Stack,
-    pub rabbitmq: Option<String>,
+    pub broker: Option<String>,
     /// The root of each publish API.
     pub ingests: Vec<String>,
     /// Each WebSocket URL.
@@ -44,7 +44,7 @@ pub enum Member {
 
 impl Cluster {
     pub async fn start(options: &Options) -> Result<Self> {
-        if options.embedded { Self::embedded(options).await } else { Self::separate().await }
+        if options.embedded { Self::embedded(options).await } else { Self::separate(options).await }
     }
 
     async fn embedded(options: &Options) -> Result<Self> {
@@ -53,7 +53,7 @@ impl Cluster {
         let node = Node::start(Role::All, &config(&stack, &format!("type = 'http'\n{id}"))).await?;
         let addresses = Addresses {
             stack,
-            rabbitmq: None,
+            broker: None,
             ingests: vec![node.ingest_url("")],
             edges: vec![node.ws_url()],
             http: node.http().clone(),
@@ -62,10 +62,10 @@ impl Cluster {
         Ok(Self { groups, addresses })
     }
 
-    async fn separate() -> Result<Self> {
-        let (kafka, rabbitmq, mongodb, redis) = tokio::try_join!(
+    async fn separate(options: &Options) -> Result<Self> {
+        let (kafka, broker, mongodb, redis) = tokio::try_join!(
             KafkaCluster::start(3),
-            Server::start(ServerKind::RabbitMq),
+            Server::start(options.broker.server()),
             Server::start(ServerKind::MongoDb),
             Server::start(ServerKind::Redis),
         )?;
@@ -75,7 +75,11 @@ impl Cluster {
             redis: Some(redis.url()),
             ..Stack::embedded()
         };
-        let source = format!("type = 'rabbitmq'\nurl = '{}'\nqueue = '{SOURCE}'", rabbitmq.url());
+        let mut source = options.broker.source(&broker.url(), SOURCE);
+        // ActiveMQ's own ids tell a redelivery, but not a message that is sent again.
+        if options.broker != Broker::RabbitMq && !options.without_ids {
+            source += "\nid = '.n'";
+        }
         let config = format!("kafka.replication = 3\n{}", config(&stack, &source));
         let mut coordinators = Coordinators::new(&config)?;
         let config = coordinators.config.clone();
@@ -85,11 +89,11 @@ impl Cluster {
         };
         let (ingests, edges, ()) =
             tokio::try_join!(pair(Role::Ingest), pair(Role::Edge), coordinators.restart())?;
-        Rabbit::connect(&rabbitmq.url()).await?.await_consumer(SOURCE).await?;
+        options.broker.connect(&broker.url()).await?.await_queue(SOURCE).await?;
 
         let addresses = Addresses {
             stack,
-            rabbitmq: Some(rabbitmq.url()),
+            broker: Some(broker.url()),
             ingests: ingests.iter().map(|node| node.ingest_url("")).collect(),
             edges: edges.iter().map(Node::ws_url).collect(),
             http: edges[0].http().clone(),
@@ -99,7 +103,7 @@ impl Cluster {
             (Target::Edge, edges.map(Member::Node).into()),
             (Target::Coordinator, coordinators.replicas.map(Member::Node).into()),
             (Target::Kafka, kafka.nodes.into_iter().map(Member::Server).collect()),
-            (Target::RabbitMq, vec![Member::Server(rabbitmq)]),
+            (Target::Broker, vec![Member::Server(broker)]),
             (Target::MongoDb, vec![Member::Server(mongodb)]),
             (Target::Redis, vec![Member::Server(redis)]),
         ];

@@ -22,7 +22,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use fanwire_testkit::PATIENCE;
+use fanwire_testkit::{Broker, PATIENCE};
 use fastrand::Rng;
 use futures_util::future::try_join_all;
 use tokio::task::{JoinSet, LocalSet};
@@ -52,6 +52,9 @@ pub struct Options {
     /// Messages a second, on average, while faults allow
     #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
+    /// What holds the source's queue: rabbitmq, or ActiveMQ's artemis or classic
+    #[arg(long, default_value = "rabbitmq", conflicts_with = "embedded")]
+    broker: Broker,
     /// Run `fanwire run` on the embedded store instead, and kill that
     #[arg(long)]
     embedded: bool,

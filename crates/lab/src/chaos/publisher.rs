@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fanwire_testkit::{PUBLISH_KEY, Rabbit};
+use fanwire_testkit::{PUBLISH_KEY, Producer};
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
@@ -28,13 +28,13 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Publisher<'a> {
     run: &'a Run,
-    rabbit: Option<Rabbit>,
+    producer: Option<Producer>,
     batches: u64,
 }
 
 impl<'a> Publisher<'a> {
     pub fn new(run: &'a Run) -> Self {
-        Self { run, rabbit: None, batches: 0 }
+        Self { run, producer: None, batches: 0 }
     }
 
     pub async fn publish_paced(&mut self, mut numbers: Range<u64>) {
@@ -78,15 +78,19 @@ impl<'a> Publisher<'a> {
     }
 
     async fn send(&mut self, numbers: Range<u64>) -> Result<()> {
-        let Some(url) = &self.run.addresses.rabbitmq else { return self.post(numbers).await };
+        let Some(url) = &self.run.addresses.broker else { return self.post(numbers).await };
         // Put back only after success, so that any failure leads to a new connection.
-        let rabbit = match self.rabbit.take() {
-            Some(rabbit) => rabbit,
-            None => Rabbit::connect(url).await?,
+        let producer = match self.producer.take() {
+            Some(producer) => producer,
+            None => self.run.options.broker.connect(url).await?,
         };
-        let id = |number: u64| (!self.run.options.without_ids).then(|| number.to_string());
-        rabbit.publish_with_ids(SOURCE, numbers.map(|n| (numbered::payload(n), id(n)))).await?;
-        self.rabbit = Some(rabbit);
+        if let Producer::Rabbit(rabbit) = &producer {
+            let id = |number: u64| (!self.run.options.without_ids).then(|| number.to_string());
+            rabbit.publish_with_ids(SOURCE, numbers.map(|n| (numbered::payload(n), id(n)))).await?;
+        } else {
+            producer.publish(SOURCE, &Vec::from_iter(numbers.map(numbered::payload))).await?;
+        }
+        self.producer = Some(producer);
         Ok(())
     }
 

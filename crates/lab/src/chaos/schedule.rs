@@ -9,7 +9,8 @@ use fastrand::Rng;
 /// different groups overlap freely.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
-    RabbitMq,
+    /// RabbitMQ or ActiveMQ, whichever holds the source's queue.
+    Broker,
     Ingest,
     Kafka,
     Edge,
@@ -59,13 +60,13 @@ const MENU: [(Target, Action); 23] = {
         (Ingest, Kill),
         (Edge, Kill),
         (Kafka, Kill),
-        (RabbitMq, Kill),
+        (Broker, Kill),
         (MongoDb, Kill),
         (Redis, Kill),
         (Ingest, LongFreeze),
         (Edge, LongFreeze),
         (Kafka, LongFreeze),
-        (RabbitMq, Freeze),
+        (Broker, Freeze),
         (MongoDb, Freeze),
         (Redis, Freeze),
         (MongoDb, StallArchiver),

@@ -12,6 +12,7 @@ mod stampede;
 mod stock;
 mod storm;
 mod subscriber;
+mod terminals;
 mod traffic;
 
 use anyhow::Result;
@@ -38,6 +39,8 @@ enum Drill {
     Stampede,
     /// Uncached reads from a small archive and a large one
     Scale,
+    /// Thousands of terminals write to an ingest that is killed under them
+    Terminals,
 }
 
 #[derive(Debug, clap::Args)]
@@ -56,6 +59,8 @@ pub struct Options {
     stampede: stampede::Stampede,
     #[command(flatten, next_help_heading = "scale")]
     scale: scale::Scale,
+    #[command(flatten, next_help_heading = "terminals")]
+    terminals: terminals::Terminals,
 }
 
 /// Whether every promise held. A missed aim for speed is only reported.
@@ -73,6 +78,7 @@ pub async fn run(options: Options) -> Result<bool> {
             Drill::Stall => options.stall.run(&kafka, &mut report).await,
             Drill::Stampede => options.stampede.run(&kafka, &mut report).await,
             Drill::Scale => options.scale.run(&kafka, &mut report).await,
+            Drill::Terminals => options.terminals.run(&kafka, &mut report).await,
         };
         match outcome {
             Err(error) if error.is::<Anomaly>() => {

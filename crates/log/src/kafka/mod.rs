@@ -4,6 +4,7 @@ mod admin;
 mod checkpoints;
 mod contacts;
 mod diagnostics;
+mod foreign;
 mod gate;
 mod group;
 #[allow(unsafe_code)]
@@ -28,17 +29,25 @@ use self::sink::KafkaSink;
 use crate::backend::{Access, Backend, CheckpointKey, Scanner, Shape, Sink};
 use crate::{Checkpoint, LogError, Membership, Result};
 
+/// Whose records are read, and so whether their headers are Fanwire's to obey.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Owner {
+    Fanwire,
+    Other,
+}
+
 pub(crate) struct Kafka {
+    owner: Owner,
     settings: Arc<KafkaSettings>,
     admin: Admin,
     checkpoints: Checkpoints,
 }
 
 impl Kafka {
-    pub fn new(settings: KafkaSettings) -> Result<Self> {
+    pub fn new(settings: KafkaSettings, owner: Owner) -> Result<Self> {
         settings.validate()?;
         let (admin, settings) = (Admin::new(&settings)?, Arc::new(settings));
-        Ok(Self { admin, checkpoints: Checkpoints::new(settings.clone()), settings })
+        Ok(Self { owner, admin, checkpoints: Checkpoints::new(settings.clone()), settings })
     }
 }
 
@@ -79,8 +88,8 @@ impl Backend for Kafka {
     }
 
     async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>> {
-        let config = self.settings.for_scanner(access);
-        Ok(Box::new(spawn_blocking(move || KafkaScanner::new(&config, access)).await??))
+        let (config, owner) = (self.settings.for_scanner(access), self.owner);
+        Ok(Box::new(spawn_blocking(move || KafkaScanner::new(&config, access, owner)).await??))
     }
 
     fn sink(&self) -> Result<Box<dyn Sink>> {

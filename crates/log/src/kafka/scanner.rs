@@ -16,6 +16,7 @@ use tokio::task::spawn_blocking;
 
 use super::diagnostics::{WARNING, report};
 use super::native::{self, Consumer, Detached, Fetching, Happening, Topic, epoch_of};
+use super::{Owner, foreign};
 use crate::backend::{Access, Scan, ScanError, Scanner};
 use crate::headers::{self, Seal};
 use crate::{Entry, LogError, Page, Result};
@@ -23,6 +24,7 @@ use crate::{Entry, LogError, Page, Result};
 pub struct KafkaScanner {
     consumer: Consumer,
     access: Access,
+    owner: Owner,
     /// Kept across seeks, which then need no metadata.
     topics: HashMap<String, Arc<Topic>>,
     /// The life of each topic that librdkafka last said it reads.
@@ -41,10 +43,11 @@ struct Place {
 }
 
 impl KafkaScanner {
-    pub fn new(config: &ClientConfig, access: Access) -> Result<Self> {
+    pub fn new(config: &ClientConfig, access: Access, owner: Owner) -> Result<Self> {
         Ok(Self {
             consumer: Consumer::new(config)?,
             access,
+            owner,
             topics: HashMap::new(),
             adopted: HashMap::new(),
             fetching: None,
@@ -63,7 +66,7 @@ impl KafkaScanner {
         {
             match event.happening() {
                 Happening::Message(message) => {
-                    let entry = place.decode(&message);
+                    let entry = place.decode(&message, self.owner);
                     size_bytes += entry.weight_bytes();
                     scan.at_end = false;
                     if let Some(page) = place.advance(scan, entry.partition, entry.offset + 1)? {
@@ -165,15 +168,14 @@ impl Place {
         if self.is_adopted { Ok(()) } else { Err(LogError::Recreated) }
     }
 
-    fn decode(&self, message: &native::Message<'_>) -> Entry {
+    fn decode(&self, message: &native::Message<'_>, owner: Owner) -> Entry {
         let partition = message.partition();
-        let seal = Seal::new(&self.topic, partition);
-        Entry {
-            partition,
-            offset: message.offset(),
-            timestamp_ms: message.timestamp_ms(),
-            record: headers::decode(message.key(), message.value(), message.headers(), seal),
-        }
+        let (key, value, all) = (message.key(), message.value(), message.headers());
+        let record = match owner {
+            Owner::Fanwire => headers::decode(key, value, all, Seal::new(&self.topic, partition)),
+            Owner::Other => foreign::decode(key, value, all),
+        };
+        Entry { partition, offset: message.offset(), timestamp_ms: message.timestamp_ms(), record }
     }
 
     /// Extends the partition's page to `next`, unless it has already been read that far.

@@ -14,7 +14,7 @@ use fanwire_testkit::{PATIENCE, eventually, shared, unique};
 use tempfile::TempDir;
 
 use crate::backend::Backend;
-use crate::kafka::Kafka;
+use crate::kafka::{Kafka, Owner};
 use crate::sqlite::Sqlite;
 use crate::*;
 
@@ -33,7 +33,7 @@ struct Rig {
 impl Rig {
     async fn kafka(partitions: u32) -> Self {
         let settings = KafkaSettings { brokers: shared::kafka(), ..KafkaSettings::default() };
-        Self::new(Arc::new(Kafka::new(settings).unwrap()), None, partitions).await
+        Self::new(Arc::new(Kafka::new(settings, Owner::Fanwire).unwrap()), None, partitions).await
     }
 
     async fn sqlite(partitions: u32) -> Self {

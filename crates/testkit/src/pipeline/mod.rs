@@ -8,14 +8,15 @@ use serde_json::json;
 
 pub use self::traffic::{Channels, Traffic};
 use crate::{
-    Archive, ArchivedRow, Client, Message, Node, PATIENCE, Rabbit, Role, Stack, eventually, token,
+    Archive, ArchivedRow, Broker, Client, Message, Node, PATIENCE, Producer, Role, Stack,
+    eventually, token,
 };
 
 pub struct Pipeline {
     pub stack: Stack,
     /// The first takes the traffic.
     nodes: Vec<Node>,
-    rabbit: Option<Rabbit>,
+    producer: Option<Producer>,
 }
 
 /// One client of each app on each edge.
@@ -33,21 +34,25 @@ fn any_token() -> Result<String> {
 impl Pipeline {
     /// One ingest, fed by a queue that is named after the stack's prefix, and two edges.
     pub async fn separate(stack: Stack, rabbitmq_url: &str) -> Result<Self> {
-        let source =
-            format!("type = 'rabbitmq'\nurl = '{rabbitmq_url}'\nqueue = '{}'", stack.prefix);
+        Self::behind(Broker::RabbitMq, rabbitmq_url, stack).await
+    }
+
+    /// The same, with the queue on any broker.
+    pub async fn behind(broker: Broker, url: &str, stack: Stack) -> Result<Self> {
+        let source = broker.source(url, &stack.prefix);
         let config = stack.config(&format!("[sources.buses]\n{source}\n{}", traffic::APPS));
         let start = |role| Node::start(role, &config);
         let nodes = tokio::try_join!(start(Role::Ingest), start(Role::Edge), start(Role::Edge))?;
-        let rabbit = Rabbit::connect(rabbitmq_url).await?;
-        rabbit.await_consumer(&stack.prefix).await?;
-        Ok(Self { stack, nodes: <[Node; 3]>::from(nodes).into(), rabbit: Some(rabbit) })
+        let producer = broker.connect(url).await?;
+        producer.await_queue(&stack.prefix).await?;
+        Ok(Self { stack, nodes: <[Node; 3]>::from(nodes).into(), producer: Some(producer) })
     }
 
     /// `fanwire run`, fed over HTTP.
     pub async fn embedded() -> Result<Self> {
         let stack = Stack::embedded();
         let config = stack.config(&format!("[sources.buses]\ntype = 'http'\n{}", traffic::APPS));
-        Ok(Self { stack, nodes: vec![Node::start(Role::All, &config).await?], rabbit: None })
+        Ok(Self { stack, nodes: vec![Node::start(Role::All, &config).await?], producer: None })
     }
 
     pub fn ingest(&mut self) -> &mut Node {
@@ -55,7 +60,7 @@ impl Pipeline {
     }
 
     pub fn edges(&self) -> &[Node] {
-        if self.rabbit.is_some() { &self.nodes[1..] } else { &self.nodes }
+        if self.producer.is_some() { &self.nodes[1..] } else { &self.nodes }
     }
 
     /// Sends the traffic, and checks every place that it should reach.
@@ -81,8 +86,8 @@ impl Pipeline {
 
     pub async fn send(&self, traffic: &Traffic) -> Result<()> {
         for lines in traffic.lines.chunks(1000) {
-            match &self.rabbit {
-                Some(rabbit) => rabbit.publish(&self.stack.prefix, lines).await?,
+            match &self.producer {
+                Some(producer) => producer.publish(&self.stack.prefix, lines).await?,
                 None => self.nodes[0].feed("buses", lines).await?,
             }
         }

@@ -1,23 +1,23 @@
 //! `fanwire feed`
 
+mod activemq;
 mod batches;
-mod queue;
+mod rabbitmq;
+mod sink;
+mod terminal;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
-use fanwire_config::SourceKind;
-use fanwire_jq::PayloadFormat;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::batches::Batches;
-use self::queue::Queue;
-use crate::client::ingest::{Ingest, IngestFlags, Outcome};
+use self::sink::Sink;
+use crate::client::ingest::IngestFlags;
 use crate::lines::{Line, Lines};
 use crate::output::{counted, note, print_line};
-use crate::settings::{ConfigFile, find_source};
+use crate::settings::ConfigFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
-    let (sink, format) = Sink::open(&args.source, args.ingest, file).await?;
+    let (mut sink, format) = Sink::open(&args.source, args.ingest, file).await?;
     let progress = progress_bar()?;
     let mut batches = Batches::read(Lines::open(&args.file, format, &progress)?, args.interval);
 
@@ -66,7 +66,7 @@ pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
         progress.set_message(counted(accepted, "message"));
     }
     progress.finish_and_clear();
-    sink.close().await;
+    sink.close().await.context("the last lines are unconfirmed")?;
 
     print_line(format!("fed {} into {}", counted(accepted, "message"), args.source))?;
     ensure!(rejected == 0, "{} rejected", counted(rejected, "line"));
@@ -84,45 +84,4 @@ fn parse_rate(text: &str) -> Result<Duration, &'static str> {
 fn progress_bar() -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes} read, {msg} in {elapsed}")?;
     Ok(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
-}
-
-enum Sink {
-    Http { ingest: Ingest, source: String },
-    RabbitMq(Box<Queue>),
-}
-
-impl Sink {
-    async fn open(
-        name: &str,
-        flags: IngestFlags,
-        file: &ConfigFile,
-    ) -> Result<(Self, PayloadFormat)> {
-        let config = file.load_or_default()?;
-        // With no config to say otherwise, the flags lead to an `http` source.
-        let mut format = PayloadFormat::Json;
-        if !file.is_absent() {
-            let source = find_source(config.with(&[&format!("sources.{name}")])?, name)?;
-            format = source.program.payload;
-            if let SourceKind::RabbitMq(rabbitmq) = &source.kind {
-                return Ok((Self::RabbitMq(Queue::open(rabbitmq).await?.into()), format));
-            }
-        }
-        Ok((Self::Http { ingest: Ingest::new(flags, &config)?, source: name.into() }, format))
-    }
-
-    async fn send(&self, messages: &[Bytes]) -> Result<Outcome> {
-        match self {
-            Self::Http { ingest, source } => ingest.feed(source, messages).await,
-            Self::RabbitMq(queue) => {
-                queue.publish(messages).await?;
-                Ok(Outcome { accepted: messages.len() as u64, rejected: Vec::new() })
-            }
-        }
-    }
-
-    async fn close(self) {
-        if let Self::RabbitMq(queue) = self {
-            queue.close().await;
-        }
-    }
 }

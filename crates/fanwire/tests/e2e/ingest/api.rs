@@ -137,3 +137,18 @@ async fn with_kafka_away_nothing_is_acknowledged_and_the_retry_is_delivered_once
     node.publish("chat", "room", "after").await?;
     expect(&mut client, &["before", "retried", "after"]).await
 }
+
+#[tokio::test]
+async fn a_query_is_the_meta_of_each_message_in_the_request() -> Result<()> {
+    let config = Stack::embedded().config(&format!("{PASS_THROUGH}format = '$meta'"));
+    let node = Node::start(Role::All, &config).await?;
+    let mut client = subscriber(&node, "all:**").await?;
+    let post = |query: String| {
+        node.api(Method::POST, &format!("/v1/sources/raw?{query}")).body(r#"{"ch":"a"}"#).send()
+    };
+    assert_eq!(post(format!("a={}", "x".repeat(5000))).await?.status(), 413);
+    post("routing_key=bus.57&depot=T%C3%B6%C3%B6l%C3%B6".into()).await?.error_for_status()?;
+    let meta: Value = serde_json::from_str(&client.message().await?.text())?;
+    assert_eq!(meta, json!({"routing_key": "bus.57", "headers": {"depot": "Töölö"}}));
+    Ok(())
+}

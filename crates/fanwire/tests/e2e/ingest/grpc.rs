@@ -62,7 +62,8 @@ async fn every_call_reaches_a_subscriber_and_every_refusal_has_its_code() -> Res
 
     let messages = [many[0].clone(), "x".repeat(1_000_001), many[1].clone()]
         .map(|payload| RawMessage { payload: payload.into(), id: String::new() });
-    let feed = FeedRequest { source: "raw".into(), messages: messages.into() };
+    let feed =
+        FeedRequest { source: "raw".into(), messages: messages.into(), ..Default::default() };
     let outcomes = api.feed(keyed(feed)?).await?.into_inner().outcomes;
     let offsets = outcomes.into_iter().map(|outcome| match outcome.fate {
         Some(Fate::Journalled(placement)) => Some(placement.offset),

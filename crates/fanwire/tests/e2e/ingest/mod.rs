@@ -1,15 +1,19 @@
 //! The ingest role: sources, formatters, dead letters and the publish API.
 
+mod activemq;
 mod api;
 mod dead_letters;
 mod formatters;
 mod grpc;
+mod kafka_source;
 mod rabbitmq;
+mod tcp;
+mod tls;
 
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use fanwire_testkit::{Client, Kafka, Message, Node, PATIENCE, Stack, eventually, shared};
+use fanwire_testkit::{Client, Kafka, Message, Node, PATIENCE, Role, Stack, eventually, shared};
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
@@ -25,6 +29,28 @@ source = "raw"
 channel = ".ch"
 public = true
 "#;
+
+/// The same, with a source of these keys.
+fn pass_through(stack: &Stack, source: &str) -> String {
+    stack.config(&PASS_THROUGH.replace(r#"type = "http""#, source))
+}
+
+async fn await_log(node: &Node, words: &str) -> Result<()> {
+    eventually(PATIENCE, async || {
+        ensure!(node.log().contains(words), "the log does not say {words:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Runs `fanwire feed` with the node's config.
+async fn feed(node: &Node, source: &str, lines: &str) -> Result<()> {
+    std::fs::write(node.dir().join("lines"), lines)?;
+    let mut command = tokio::process::Command::new(Role::All.binary()?);
+    let fed = command.current_dir(node.dir()).args(["feed", source, "lines"]).output().await?;
+    ensure!(fed.status.success(), "{}", String::from_utf8_lossy(&fed.stderr));
+    Ok(())
+}
 
 fn kafka_alone() -> Stack {
     Stack { mongodb: None, redis: None, ..Stack::shared() }

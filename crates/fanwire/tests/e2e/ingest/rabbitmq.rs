@@ -4,22 +4,24 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use fanwire_testkit::{
-    Node, PATIENCE, Rabbit, Role, Server, ServerKind, Stack, eventually, shared, unique,
+    Broker, Node, PATIENCE, Rabbit, Role, Server, ServerKind, Stack, eventually, shared, unique,
 };
 use futures_util::future::try_join_all;
-use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
+use lapin::{BasicProperties, ExchangeKind};
 use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{PASS_THROUGH, admin, dead_letters, expect, kafka, kafka_alone, numbered, subscriber};
+use super::{
+    admin, await_log, dead_letters, expect, kafka, kafka_alone, numbered, pass_through, subscriber,
+};
 
 fn config(stack: &Stack, url: &str, queue: &str) -> String {
     let source = format!("type = 'rabbitmq'\nurl = '{url}'\nqueue = '{queue}'\nprefetch = 100");
-    stack.config(&PASS_THROUGH.replace(r#"type = "http""#, &source))
+    pass_through(stack, &source)
 }
 
 /// Each message is its own id.
@@ -29,14 +31,6 @@ async fn publish(rabbit: &Rabbit, queue: &str, payloads: &[String]) -> Result<()
         confirms.push(rabbit.send(queue, payload.as_bytes(), Some(payload)).await?);
     }
     try_join_all(confirms).await.map(drop)
-}
-
-async fn await_log(node: &Node, words: &str) -> Result<()> {
-    eventually(PATIENCE, async || {
-        ensure!(node.log().contains(words), "the log does not say {words:?}");
-        Ok(())
-    })
-    .await
 }
 
 /// Makes Kafka refuse a topic's records, or with `false` take them again.
@@ -147,6 +141,27 @@ async fn a_missing_queue_is_declared_and_its_messages_keep_their_meta() -> Resul
     let as_classic = rabbit.declare(&queue, "classic").await.err().map(|error| error.to_string());
     assert!(as_classic.is_some_and(|error| error.contains("PRECONDITION")));
     Ok(())
+}
+
+#[tokio::test]
+async fn the_queue_is_bound_to_an_exchange_once_that_exists() -> Result<()> {
+    let (rabbit, queue) = (Rabbit::connect(&shared::rabbitmq()).await?, unique("raw"));
+    let (channel, exchange) = (rabbit.channel(), unique("positions"));
+    let source = Broker::RabbitMq.source(&shared::rabbitmq(), &queue);
+    let source = format!("{source}\nexchange = '{exchange}'\nrouting_keys = ['bus.*', 'tram.#']");
+    let node = Node::start(Role::All, &pass_through(&Stack::embedded(), &source)).await?;
+    let mut client = subscriber(&node, "all:**").await?;
+    await_log(&node, "cannot bind to exchange").await?;
+
+    let name = || exchange.as_str().into();
+    channel.exchange_declare(name(), ExchangeKind::Topic, <_>::default(), <_>::default()).await?;
+    rabbit.await_consumer(&queue).await?;
+    let messages = numbered(0..3);
+    for (key, message) in ["ferry.1", "bus.57", "tram.7.a"].into_iter().zip(&messages) {
+        let (options, properties) = Default::default();
+        channel.basic_publish(name(), key.into(), options, message.as_bytes(), properties).await?;
+    }
+    expect(&mut client, &messages[1..]).await
 }
 
 #[tokio::test]

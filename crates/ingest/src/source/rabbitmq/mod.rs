@@ -1,55 +1,121 @@
 //! The `rabbitmq` source.
 
-mod lease;
 mod mend;
 mod meta;
 mod queue;
-mod relay;
 mod transport;
 
-use fanwire_config::RabbitMq;
-use fanwire_log::Log;
+use anyhow::ensure;
+use bytes::Bytes;
+use fanwire_config::Binding;
+use futures_util::StreamExt;
+use lapin::message::Delivery;
+use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicQosOptions};
+use lapin::types::DeliveryTag;
+use lapin::{Channel, Consumer};
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::queue::Queue;
-use self::relay::Relay;
-use super::Intake;
-use crate::retry::persist;
+pub use self::queue::connect;
+use super::inlet::{Inlet, PREFETCH_ROOM_BYTES};
+use super::lease::Lease;
+use super::relay::{Relay, Upstream};
+use super::{Journal, Raw};
 
-pub struct RabbitMqSource {
-    pub name: String,
-    pub settings: RabbitMq,
-    pub intake: Intake,
-    pub log: Log,
-    pub journal_topic: String,
-    pub dead_letter_topic: String,
+/// Journals the queue for as long as one connection lasts.
+pub async fn consume(
+    journal: &Journal,
+    settings: &fanwire_config::Queue,
+    binding: Option<&Binding>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let connecting = async {
+        // A queue counts each delivery that comes back toward its limit, so take none in vain.
+        journal.partitions().await?;
+        let queue = Queue::connect(journal.source(), settings).await?;
+        queue.await_turn(binding).await?;
+        let partitions = journal.partitions().await?;
+        let consuming = queue.consume().await?;
+        anyhow::Ok((queue, consuming, partitions))
+    };
+    let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
+    let (queue, (channel, consumer), partitions) = connected?;
+    info!(queue = settings.name, "consuming");
+    let broker = Broker { channel, prefetch: settings.prefetch, lease: Lease::default() };
+    let (inlet, received) = Inlet::new(PREFETCH_ROOM_BYTES);
+    let relay = Relay::new(journal, partitions, &broker).run(received, stop);
+    let relayed = tokio::try_join!(broker.receive(consumer, inlet, stop), relay);
+    queue.close().await;
+    relayed.map(drop)
 }
 
-impl RabbitMqSource {
-    /// Journals the queue until stopped, reconnecting for ever.
-    #[tracing::instrument(name = "source", skip_all, fields(name = self.name, queue = self.settings.queue))]
-    pub async fn run(self, stop: CancellationToken) {
-        while !stop.is_cancelled() {
-            persist("consume from RabbitMQ", || self.connect_and_relay(&stop)).await;
+struct Broker {
+    channel: Channel,
+    prefetch: u16,
+    lease: Lease,
+}
+
+impl Broker {
+    /// Never waits for the relay, since lapin would go on buffering unseen. Deliveries past the
+    /// memory bound are dropped instead, and go back to the queue with the connection.
+    async fn receive(
+        &self,
+        mut consumer: Consumer,
+        inlet: Inlet<DeliveryTag>,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let enough = stop.child_token();
+        let tag = consumer.tag();
+        let cancel = async {
+            enough.cancelled().await;
+            self.channel.basic_cancel(tag, BasicCancelOptions::default()).await?;
+            std::future::pending().await
+        };
+        let take = async {
+            let mut is_full = false;
+            while let Some(delivery) = consumer.next().await.transpose()? {
+                if !is_full && !inlet.offer(delivery.delivery_tag, unpack(delivery)) {
+                    warn!("a full prefetch of these messages does not fit in memory; lower it");
+                    is_full = true;
+                    enough.cancel();
+                }
+            }
+            Ok(())
+        };
+        tokio::select! {
+            failed = cancel => failed,
+            ended = take => ended,
         }
     }
+}
 
-    async fn connect_and_relay(&self, stop: &CancellationToken) -> anyhow::Result<()> {
-        let connecting = async {
-            // A queue counts each delivery that comes back toward its limit, so take none in vain.
-            self.log.extent(&self.journal_topic).await?;
-            let queue = Queue::connect(&self.name, &self.settings).await?;
-            queue.await_turn().await?;
-            let journal = self.log.extent(&self.journal_topic).await?;
-            let consuming = queue.consume().await?;
-            anyhow::Ok((queue, consuming, journal.end.len() as u32))
-        };
-        let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
-        let (queue, (channel, consumer), partitions) = connected?;
-        info!("consuming");
-        let relayed = Relay::new(self, &channel, partitions).run(consumer, stop).await;
-        queue.close().await;
-        relayed
+impl Upstream for Broker {
+    type Tag = DeliveryTag;
+
+    async fn hold(&self) -> anyhow::Result<()> {
+        ensure!(self.channel.status().connected(), "the channel has closed");
+        // The cheapest request that has an answer and changes nothing.
+        let ask = || self.channel.basic_qos(self.prefetch, BasicQosOptions::default());
+        Ok(self.lease.hold(ask).await?)
+    }
+
+    async fn acknowledge(&self, tags: Vec<DeliveryTag>) -> anyhow::Result<()> {
+        let Some(&last) = tags.last() else { return Ok(()) };
+        Ok(self.channel.basic_ack(last, BasicAckOptions { multiple: true }).await?)
+    }
+}
+
+fn unpack(delivery: Delivery) -> Raw {
+    let Delivery { routing_key, redelivered, properties, mut data, .. } = delivery;
+    let id = properties.message_id().as_ref().filter(|id| !id.is_empty());
+    // The inlet charges for a payload's length, not for its allocation.
+    data.shrink_to_fit();
+    Raw {
+        payload: Some(data.into()),
+        id: id.map(|id| Bytes::copy_from_slice(id.as_str().as_bytes())),
+        meta: meta::encode(routing_key.as_str(), properties.headers().as_ref()),
+        redelivered,
+        flaw: None,
     }
 }

@@ -7,9 +7,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use fanwire_config::RabbitMq;
-use lapin::options::{BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions};
+use fanwire_config::Binding;
+use lapin::options::{BasicConsumeOptions, BasicQosOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
+use lapin::tcp::OwnedTLSConfig;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, Consumer, ErrorKind};
@@ -31,23 +32,34 @@ pub struct Queue {
     prefetch: u16,
 }
 
+/// `name` is what the broker's management pages show.
+pub async fn connect(name: &str, settings: &fanwire_config::Queue) -> anyhow::Result<Connection> {
+    let mut uri: AMQPUri = settings.url.expose().parse().map_err(|why: String| anyhow!(why))?;
+    uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    let properties = ConnectionProperties::default().with_connection_name(name.into());
+    let authorities = settings.ca_file.as_ref().map(|path| {
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+    });
+    let tls = OwnedTLSConfig { identity: None, cert_chain: authorities.transpose()? };
+    let connecting = transport::connect(uri, properties, tls);
+    let connected = timeout(CONNECT_TIMEOUT, connecting).await;
+    // lapin's errors repeat their causes in their own text.
+    connected.context("the broker does not answer")?.map_err(|error| anyhow!("{error}"))
+}
+
 impl Queue {
-    pub async fn connect(source: &str, settings: &RabbitMq) -> anyhow::Result<Self> {
-        let name = ShortString::try_new(settings.queue.as_str()).context("the queue's name")?;
-        let mut uri: AMQPUri = settings.url.expose().parse().map_err(|why: String| anyhow!(why))?;
-        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        let properties = ConnectionProperties::default()
-            .with_connection_name(format!("fanwire {source}").into());
-        let connection =
-            timeout(CONNECT_TIMEOUT, transport::connect(uri, properties, Default::default()))
-                .await
-                .context("the broker does not answer")??;
+    pub async fn connect(source: &str, settings: &fanwire_config::Queue) -> anyhow::Result<Self> {
+        let name = ShortString::try_new(settings.name.as_str()).context("the queue's name")?;
+        let connection = connect(&format!("fanwire {source}"), settings).await?;
         Ok(Self { connection, name, prefetch: settings.prefetch })
     }
 
-    /// Declares the queue if it is missing, and stands by until no one else consumes it.
-    pub async fn await_turn(&self) -> anyhow::Result<()> {
+    /// Declares the queue if it is missing, binds it, and stands by until no one else consumes it.
+    pub async fn await_turn(&self, binding: Option<&Binding>) -> anyhow::Result<()> {
         let channel = self.find_or_declare().await?;
+        if let Some(binding) = binding {
+            self.bind(&channel, binding).await?;
+        }
         if self.consumers(&channel).await? > 0 {
             info!("the queue has another consumer; standing by");
         }
@@ -95,6 +107,19 @@ impl Queue {
         channel.queue_declare(self.name.clone(), durable, arguments).await?;
         info!("declared the queue");
         Ok(channel)
+    }
+
+    /// The exchange is its publishers' to declare: guessing its type could lock them out.
+    async fn bind(&self, channel: &Channel, binding: &Binding) -> anyhow::Result<()> {
+        let exchange = ShortString::try_new(binding.exchange.as_str())?;
+        for key in &binding.routing_keys {
+            let (key, options) = (ShortString::try_new(key.as_str())?, QueueBindOptions::default());
+            channel
+                .queue_bind(self.name.clone(), exchange.clone(), key, options, <_>::default())
+                .await
+                .with_context(|| format!("cannot bind to exchange {exchange}"))?;
+        }
+        Ok(())
     }
 
     async fn consumers(&self, channel: &Channel) -> lapin::Result<u32> {

@@ -1,0 +1,143 @@
+//! Writes to a `tcp` source, as a terminal would.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use fanwire_config::{Tcp, dialable};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+
+use crate::client::ingest::{Outcome, Rejection};
+
+const MAX_REPLY_BYTES: u64 = 1024;
+
+pub struct Terminal {
+    stream: BufReader<Either<TcpStream, TlsStream<TcpStream>>>,
+    settings: Tcp,
+    sent: u64,
+    acknowledged: u64,
+}
+
+impl Terminal {
+    pub async fn connect(settings: &Tcp) -> Result<Self> {
+        let address = dialable(settings.listen);
+        let socket = TcpStream::connect(address).await;
+        let socket = socket.with_context(|| format!("cannot connect to {address}"))?;
+        let stream = match &settings.tls {
+            None => Either::Left(socket),
+            Some(files) => {
+                let handshake = pinned_to(&files.certificate)?.connect(address.ip().into(), socket);
+                Either::Right(handshake.await.context("the TLS handshake failed")?)
+            }
+        };
+        let mut stream = BufReader::new(stream);
+        stream.write_all(format!("{}\n", settings.key.expose()).as_bytes()).await?;
+        Ok(Self { stream, settings: settings.clone(), sent: 0, acknowledged: 0 })
+    }
+
+    /// Waits for the acknowledgements, if the source gives any.
+    pub async fn send(&mut self, messages: &[Bytes]) -> Result<Outcome> {
+        let Tcp { framing, max_message_bytes, .. } = self.settings;
+        let limit = max_message_bytes.min(framing.capacity_bytes());
+        let (mut frames, mut rejected) = (Vec::new(), Vec::new());
+        for (message, line) in messages.iter().zip(1..) {
+            if message.len() > limit || !framing.encode(message, &mut frames) {
+                let message = format!("this source's messages may have {limit} bytes");
+                rejected.push(Rejection { line, message });
+            }
+        }
+        let accepted = (messages.len() - rejected.len()) as u64;
+        self.stream.write_all(&frames).await?;
+        self.stream.flush().await?;
+        self.sent += accepted;
+        while self.settings.ack && self.acknowledged < self.sent {
+            self.acknowledged = self.reply().await?.context("the source hung up")?;
+        }
+        Ok(Outcome { accepted, rejected })
+    }
+
+    /// The source hangs up in its turn only once the log has everything.
+    pub async fn close(mut self) -> Result<()> {
+        self.stream.shutdown().await?;
+        while self.reply().await?.is_some() {}
+        Ok(())
+    }
+
+    /// The next acknowledgement, or `None` at the end.
+    async fn reply(&mut self) -> Result<Option<u64>> {
+        let mut line = String::new();
+        if (&mut self.stream).take(MAX_REPLY_BYTES).read_line(&mut line).await? == 0 {
+            return Ok(None);
+        }
+        match line.trim_end().strip_prefix("OK ").map(str::parse) {
+            Some(Ok(count)) => Ok(Some(count)),
+            _ => bail!("the source says {:?}", line.trim_end()),
+        }
+    }
+}
+
+/// The source is dialled by an address that its certificate need not name. So it is trusted for
+/// holding the key of the very certificate in the config.
+fn pinned_to(file: &Path) -> Result<TlsConnector> {
+    let certificate = CertificateDer::from_pem_file(file)
+        .with_context(|| format!("cannot read {}", file.display()))?;
+    let builder = ClientConfig::builder();
+    let algorithms = builder.crypto_provider().signature_verification_algorithms;
+    let verifier = Arc::new(Pinned { certificate, algorithms });
+    let config = builder.dangerous().with_custom_certificate_verifier(verifier);
+    Ok(Arc::new(config.with_no_client_auth()).into())
+}
+
+#[derive(Debug)]
+struct Pinned {
+    certificate: CertificateDer<'static>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if *shown != self.certificate {
+            return Err(CertificateError::UnknownIssuer.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

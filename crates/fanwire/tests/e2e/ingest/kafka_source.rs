@@ -1,0 +1,180 @@
+//! The `kafka` source, on topics as other people write them.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fanwire_testkit::{Kafka, Node, PATIENCE, Placement, Role, Stack, eventually, shared, unique};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+
+use super::{
+    admin, await_log, expect, expect_by_channel, feed, kafka, kafka_alone, numbered, pass_through,
+    subscriber,
+};
+
+fn source(topic: &str, keys: &str) -> String {
+    format!("type = 'kafka'\ntopic = '{topic}'\n{keys}")
+}
+
+fn producer(name: &str, value: &str) -> Result<FutureProducer> {
+    Ok(ClientConfig::new().set("bootstrap.servers", shared::kafka()).set(name, value).create()?)
+}
+
+async fn send(producer: &FutureProducer, record: FutureRecord<'_, [u8], str>) -> Result<()> {
+    producer.send(record, Duration::ZERO).await.map(drop).map_err(|(error, _)| error.into())
+}
+
+/// Each is keyed by its channel.
+async fn produce(kafka: &Kafka, topic: &str, messages: &[String]) -> Result<()> {
+    kafka.produce(topic, messages.iter().map(|line| (&line[..10], line))).await.map(drop)
+}
+
+#[tokio::test]
+async fn every_codec_key_and_header_arrives_and_nothing_that_was_aborted() -> Result<()> {
+    let topic = unique("theirs");
+    kafka()?.create_topic(&topic, 1).await?;
+    let config = Stack::embedded().config(&format!(
+        "[sources.raw]\n{}\nbrokers = '{}'
+         [apps.all]\nsource = 'raw'\npublic = true
+         channel = '[$meta.routing_key // $meta.key_b64 // \"none\"]'
+         format = '[.[:4], $meta.offset, $meta.headers]'",
+        source(&topic, "payload = 'text'"),
+        shared::kafka()
+    ));
+    let to = |text| FutureRecord::to(&topic).payload(text);
+    send(&producer("acks", "all")?, to("too early")).await?;
+    let node = Node::start(Role::All, &config).await?;
+    let mut client = subscriber(&node, "all:**").await?;
+    await_log(&node, "consuming").await?;
+
+    // librdkafka sends a batch as it is, unless compression makes it smaller.
+    let texts = ["gzip", "snappy", "lz4", "zstd"].map(|codec| (codec, format!("{codec:2000}")));
+    for (codec, text) in &texts {
+        send(&producer("compression.codec", codec)?, to(text)).await?;
+    }
+    let writer = producer("transactional.id", &topic)?;
+    writer.init_transactions(PATIENCE)?;
+    writer.begin_transaction()?;
+    send(&writer, to("aborted")).await?;
+    writer.abort_transaction(PATIENCE)?;
+    writer.begin_transaction()?;
+    // On a topic of Fanwire's own, this version would make the record a gap.
+    let headers = [("fanwire-version", &b"9"[..]), ("trace", b"\xff")].into_iter();
+    let headers = headers.fold(OwnedHeaders::new(), |headers, (key, value)| {
+        headers.insert(Header { key, value: Some(value) })
+    });
+    send(&writer, to("kept").key(b"\xff\0").headers(headers)).await?;
+    send(&writer, FutureRecord::to(&topic).key(&b"bus"[..])).await?;
+    writer.commit_transaction(PATIENCE)?;
+    feed(&node, "raw", "fed\n").await?;
+
+    let received = client.messages(7).await?;
+    let received = Vec::from_iter(received.iter().map(|m| format!("{} {}", m.channel, m.text())));
+    assert_eq!(
+        received[..6],
+        [
+            r#"none ["gzip",1,{}]"#,
+            r#"none ["snap",2,{}]"#,
+            r#"none ["lz4 ",3,{}]"#,
+            r#"none ["zstd",4,{}]"#,
+            r#"%2FwA= ["kept",7,{"fanwire-version":"9","trace":"/w=="}]"#,
+            "bus (deleted)",
+        ]
+    );
+    assert!(received[6].starts_with(r#"none ["fed","#), "{}", received[6]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_compacted_topic_is_backfilled_across_its_holes() -> Result<()> {
+    let (kafka, topic) = (kafka()?, unique("theirs"));
+    let compacted = NewTopic::new(&topic, 1, TopicReplication::Fixed(1))
+        .set("cleanup.policy", "compact")
+        .set("segment.ms", "1")
+        .set("min.cleanable.dirty.ratio", "0");
+    admin()?.create_topics([&compacted], &AdminOptions::new()).await?;
+    produce(&kafka, &topic, &numbered(0..70)).await?;
+    // A record in a later segment lets the cleaner at the first.
+    eventually(PATIENCE, async || {
+        produce(&kafka, &topic, &numbered(70..71)).await?;
+        let oldest = kafka.records(&topic).await?[0].placement.offset;
+        ensure!(oldest == 64, "it is not compacted yet");
+        Ok(())
+    })
+    .await?;
+
+    let config = pass_through(&kafka_alone(), &source(&topic, "backfill = true"));
+    let edge = Node::start(Role::Edge, &config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    let _ingest = Node::start(Role::Ingest, &config).await?;
+    expect(&mut client, &numbered(64..71)).await
+}
+
+/// The reading replica is killed in mid-stream. Then the topic grows, and later loses records
+/// while no replica runs.
+#[tokio::test]
+async fn a_kill_repeats_nothing_and_what_expired_unread_is_a_gap() -> Result<()> {
+    let (kafka, topic, stack) = (kafka()?, unique("theirs"), kafka_alone());
+    kafka.create_topic(&topic, 3).await?;
+    let keys = "backfill = true\nproperties.session.timeout.ms = 3000";
+    let config = pass_through(&stack, &source(&topic, keys));
+    let edge = Node::start(Role::Edge, &config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    let mut ingest = Node::start(Role::Ingest, &config).await?;
+    await_log(&ingest, "consuming").await?;
+
+    let (journal, messages) = (stack.journal_topic("raw"), numbered(0..10_000));
+    let kill = async {
+        while kafka.length(&journal).await? < 1000 {}
+        ingest.restart().await
+    };
+    tokio::try_join!(produce(&kafka, &topic, &messages), kill)?;
+    expect_by_channel(&mut client, messages).await?;
+
+    kafka.grow_topic(&topic, 4).await?;
+    let to_new = async |text: &str| {
+        let record = || FutureRecord::to(&topic).partition(3).payload(text);
+        eventually(PATIENCE, async || send(&producer("acks", "all")?, record()).await).await
+    };
+    let [grown, expired, kept] = <[String; 3]>::try_from(numbered(0..3)).unwrap();
+    to_new(&grown).await?;
+    expect(&mut client, &[grown]).await?;
+
+    assert!(ingest.stop().await?.success());
+    to_new(&expired).await?;
+    to_new(&kept).await?;
+    kafka.trim(&topic, Placement { partition: 3, offset: 2 }).await?;
+    ingest.restart().await?;
+    assert_eq!(client.expect("gap").await?["reason"], "skipped");
+    expect(&mut client, &[kept]).await
+}
+
+#[tokio::test]
+async fn one_replica_reads_and_the_other_takes_over_from_a_frozen_one() -> Result<()> {
+    let (kafka, topic) = (kafka()?, unique("theirs"));
+    kafka.create_topic(&topic, 2).await?;
+    let keys = "backfill = true\nproperties.session.timeout.ms = 3000";
+    let config = pass_through(&kafka_alone(), &source(&topic, keys));
+    let start = |role| Node::start(role, &config);
+    let (edge, a, b) =
+        tokio::try_join!(start(Role::Edge), start(Role::Ingest), start(Role::Ingest))?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    let reader = eventually(PATIENCE, async || {
+        let stands_by =
+            |node: &Node| node.log().rfind("standing by") > node.log().rfind("consuming");
+        ensure!(stands_by(&a) != stands_by(&b), "exactly one should stand by");
+        Ok(if stands_by(&a) { &b } else { &a })
+    })
+    .await?;
+
+    let messages = numbered(0..3000);
+    produce(&kafka, &topic, &messages[..1000]).await?;
+    reader.freeze()?;
+    produce(&kafka, &topic, &messages[1000..2000]).await?;
+    expect_by_channel(&mut client, messages[..2000].to_vec()).await?;
+    reader.thaw()?;
+    produce(&kafka, &topic, &messages[2000..]).await?;
+    expect_by_channel(&mut client, messages[2000..].to_vec()).await
+}

@@ -1,0 +1,129 @@
+//! Reaching the broker, and becoming the one replica that consumes a queue.
+//!
+//! AMQP 1.0 has no exclusive consumer. But both brokers refuse a second connection with the same
+//! container id, and free the id exactly when they give up on its holder. So the id is the lock.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use fanwire_config::Queue;
+use fe2o3_amqp::connection::{self, ConnectionHandle, OpenError};
+use fe2o3_amqp::sasl_profile::SaslProfile;
+use fe2o3_amqp::session::SessionHandle;
+use fe2o3_amqp::types::definitions::{self, AmqpError, ErrorCondition};
+use fe2o3_amqp::{Connection, Session};
+use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls_platform_verifier::Verifier;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+use tracing::info;
+use url::Url;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How soon a silent broker is given up. How soon it gives up on us is its own setting.
+const IDLE_TIMEOUT_MS: u32 = 15_000;
+/// Each refusal is a line in the broker's log.
+const STANDBY_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// A dead holder's id may be freed a moment before its messages are back in the queue.
+const HANDOVER_DELAY: Duration = Duration::from_millis(500);
+
+type Opened = (ConnectionHandle<()>, SessionHandle<()>);
+
+/// The container id is another connection's.
+#[derive(Debug, thiserror::Error)]
+#[error("the broker has another connection with this container id")]
+struct Taken;
+
+/// Stands by until no other replica consumes the queue.
+pub async fn await_turn(queue: &Queue) -> anyhow::Result<Opened> {
+    let (lock, mut is_standing_by) = (format!("fanwire.lock.{}", queue.name), false);
+    let opened = loop {
+        match connect(&lock, queue).await {
+            Err(error) if error.is::<Taken>() => {}
+            opened => break opened?,
+        }
+        if !std::mem::replace(&mut is_standing_by, true) {
+            info!("another replica consumes the queue; standing by");
+        }
+        sleep(STANDBY_POLL_INTERVAL).await;
+    };
+    sleep(HANDOVER_DELAY).await;
+    Ok(opened)
+}
+
+/// A connection, and a session on it.
+pub async fn connect(container_id: &str, queue: &Queue) -> anyhow::Result<Opened> {
+    let connecting = async {
+        let mut connection = open(container_id, queue).await?;
+        // A refusal comes as a close just after the open.
+        match Session::begin(&mut connection).await {
+            Ok(session) => Ok((connection, session)),
+            Err(error) => Err(match connection.close().await {
+                Err(connection::Error::RemoteClosedWithError(why)) => refusal(&why),
+                _ => error.into(),
+            }),
+        }
+    };
+    timeout(CONNECT_TIMEOUT, connecting).await.context("the broker does not answer")?
+}
+
+async fn open(container_id: &str, queue: &Queue) -> anyhow::Result<ConnectionHandle<()>> {
+    let url = Url::parse(queue.url.expose()).context("bad `url`")?;
+    let host = url.host_str().context("`url` has no host")?.trim_matches(['[', ']']);
+    let is_tls = url.scheme() == "amqps";
+    let port = url.port().unwrap_or(if is_tls { 5671 } else { 5672 });
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let login = match url.username() {
+        "" => SaslProfile::Anonymous,
+        user => (decode(user), decode(url.password().unwrap_or_default())).into(),
+    };
+    let builder = Connection::builder()
+        .container_id(container_id)
+        .add_desired_capabilities("sole-connection-for-container")
+        .idle_time_out(IDLE_TIMEOUT_MS)
+        .hostname(host)
+        .sasl_profile(login);
+
+    let socket = TcpStream::connect((host, port)).await?;
+    socket.set_nodelay(true)?;
+    let opened = if is_tls {
+        let name = ServerName::try_from(host.to_owned())?;
+        let stream = tls(queue.ca_file.as_deref())?.connect(name, socket).await?;
+        builder.open_with_stream(stream).await
+    } else {
+        builder.open_with_stream(socket).await
+    };
+    opened.map_err(|error| match error {
+        OpenError::RemoteClosedWithError(why) => refusal(&why),
+        OpenError::SaslError { .. } => anyhow!("the broker refuses the user or password"),
+        OpenError::ProtocolHeaderMismatch(_) => anyhow!("that port does not speak AMQP 1.0"),
+        error => error.into(),
+    })
+}
+
+fn refusal(why: &definitions::Error) -> anyhow::Error {
+    match why.condition {
+        ErrorCondition::AmqpError(AmqpError::InvalidField) => Taken.into(),
+        _ => anyhow!("the broker refuses the connection: {why}"),
+    }
+}
+
+/// Trusts the system's authorities, and those in `ca_file`.
+fn tls(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
+    let authorities = ca_file.map(|path| {
+        CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .with_context(|| format!("cannot read {}", path.display()))
+    });
+    let (authorities, builder) = (authorities.transpose()?, ClientConfig::builder());
+    let provider = builder.crypto_provider().clone();
+    let verifier = Verifier::new_with_extra_roots(authorities.unwrap_or_default(), provider)?;
+    let config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(Arc::new(config.with_no_client_auth()).into())
+}

@@ -1,0 +1,170 @@
+//! The `activemq` source, for Artemis and Classic alike, over AMQP 1.0.
+
+mod connection;
+mod credit;
+mod message;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use fanwire_config::Queue;
+use fe2o3_amqp::connection::ConnectionHandle;
+use fe2o3_amqp::link::delivery::DeliveryInfo;
+use fe2o3_amqp::link::{CreditMode, RecvError};
+use fe2o3_amqp::session::SessionHandle;
+use fe2o3_amqp::types::messaging::Source;
+use fe2o3_amqp::types::primitives::Symbol;
+use fe2o3_amqp::{Receiver, Session};
+use tokio::sync::{Mutex, mpsc};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+pub use self::connection::connect;
+use self::credit::Credit;
+use super::inlet::{Inlet, PREFETCH_ROOM_BYTES};
+use super::lease::Lease;
+use super::relay::{Relay, Upstream};
+use super::{Journal, Raw};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Journals the queue for as long as one connection lasts.
+pub async fn consume(
+    journal: &Journal,
+    queue: &Queue,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let connecting = async {
+        // Artemis counts each delivery that comes back toward its limit, so take none in vain.
+        journal.partitions().await?;
+        let (connection, mut session) = connection::await_turn(queue).await?;
+        let partitions = journal.partitions().await?;
+        let receiver = attach(&mut session, &queue.name).await?;
+        anyhow::Ok((connection, session, receiver, partitions))
+    };
+    let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
+    let (connection, mut session, mut receiver, partitions) = connected?;
+    info!(queue = queue.name, "consuming");
+
+    let connection = Mutex::new(connection);
+    let (inlet, received) = Inlet::new(PREFETCH_ROOM_BYTES);
+    let (settlements, to_settle) = mpsc::channel(1);
+    let relay = async {
+        let broker = Broker { connection: &connection, lease: Lease::default(), settlements };
+        Relay::new(journal, partitions, &broker).run(received, stop).await
+    };
+    let link = tend_link(&mut receiver, Credit::new(queue.prefetch), inlet, to_settle, stop);
+    let relayed = tokio::try_join!(link, relay);
+    // From the inside out, or the last settlements could be overtaken.
+    let closing = async {
+        let _ = receiver.close().await;
+        let _ = session.end().await;
+        connection.into_inner().close().await
+    };
+    let _closed_or_broken = timeout(CLOSE_TIMEOUT, closing).await;
+    relayed.map(drop)
+}
+
+async fn attach(session: &mut SessionHandle<()>, queue: &str) -> anyhow::Result<Receiver> {
+    // Without this, Artemis takes an unknown address for a topic, which keeps nothing while away.
+    let source = Source::builder().address(queue).capabilities(vec![Symbol::from("queue")]).build();
+    let link = Receiver::builder().name("fanwire").source(source).credit_mode(CreditMode::Manual);
+    link.auto_accept(false).attach(session).await.context("cannot attach to the queue")
+}
+
+/// Takes deliveries, settles them and gives credit, until the relay has nothing left to settle.
+///
+/// It never waits for the relay, since the library would go on buffering unseen. Deliveries past
+/// the memory bound, or after a stop, are dropped, and go back to the queue with the connection.
+async fn tend_link(
+    receiver: &mut Receiver,
+    mut credit: Credit,
+    inlet: Inlet<Delivery>,
+    mut to_settle: mpsc::Receiver<Vec<Delivery>>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let mut inlet = Some(inlet);
+    loop {
+        if let Some(more) = credit.due(receiver.credit()).filter(|_| inlet.is_some()) {
+            receiver.set_credit(more).await?;
+        }
+        tokio::select! {
+            biased;
+            deliveries = to_settle.recv() => {
+                let Some(deliveries) = deliveries else { return Ok(()) };
+                credit.settled(deliveries.len());
+                settle(receiver, deliveries).await?;
+            }
+            () = stop.cancelled(), if inlet.is_some() => inlet = None,
+            received = receiver.recv() => {
+                let (delivery, raw) = unpack(received)?;
+                credit.received(raw.size_bytes());
+                if inlet.take_if(|inlet| !inlet.offer(delivery, raw)).is_some() {
+                    warn!("a full prefetch of these messages does not fit in memory; lower it");
+                }
+            }
+        }
+    }
+}
+
+struct Delivery {
+    info: DeliveryInfo,
+    was_decoded: bool,
+}
+
+fn unpack(
+    received: Result<fe2o3_amqp::Delivery<message::Body>, RecvError>,
+) -> Result<(Delivery, Raw), RecvError> {
+    match received {
+        Ok(delivery) => {
+            let (info, message) = delivery.into_parts();
+            Ok((Delivery { info, was_decoded: true }, message::unpack(message)))
+        }
+        Err(RecvError::MessageDecode(error)) => {
+            let flaw = format!("rejected, since it does not decode as AMQP: {}", error.source);
+            let raw = Raw { payload: Some("".into()), flaw: Some(flaw), ..Raw::default() };
+            Ok((Delivery { info: error.info, was_decoded: false }, raw))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// The library keeps no bytes of a message that it cannot decode, so the broker is asked to.
+async fn settle(receiver: &Receiver, deliveries: Vec<Delivery>) -> anyhow::Result<()> {
+    let mut accepted = Vec::with_capacity(deliveries.len());
+    for Delivery { info, was_decoded } in deliveries {
+        if was_decoded {
+            accepted.push(info);
+        } else {
+            receiver.reject(info, None).await?;
+        }
+    }
+    Ok(receiver.accept_all(accepted).await?)
+}
+
+struct Broker<'a> {
+    connection: &'a Mutex<ConnectionHandle<()>>,
+    lease: Lease,
+    settlements: mpsc::Sender<Vec<Delivery>>,
+}
+
+impl Broker<'_> {
+    /// An empty session is the cheapest request that both brokers answer.
+    async fn ping(&self) -> anyhow::Result<()> {
+        let mut session = Session::begin(&mut *self.connection.lock().await).await?;
+        Ok(session.end().await?)
+    }
+}
+
+impl Upstream for Broker<'_> {
+    type Tag = Delivery;
+
+    async fn hold(&self) -> anyhow::Result<()> {
+        self.lease.hold(|| self.ping()).await
+    }
+
+    async fn acknowledge(&self, deliveries: Vec<Delivery>) -> anyhow::Result<()> {
+        self.settlements.send(deliveries).await.map_err(|_| anyhow!("the link has ended"))
+    }
+}

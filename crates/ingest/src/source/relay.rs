@@ -1,0 +1,229 @@
+//! From a source to its journal: judge, append, confirm, acknowledge.
+//!
+//! The stages run side by side, each taking whatever has piled up before it. The channels between
+//! them need no bounds of their own, since all that they hold is unacknowledged, and so within the
+//! [inlet](super::inlet)'s room.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use fanwire_log::{LogError, Receipt, Record, Writer, partition_for};
+use fanwire_model::Partition;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::inlet::{Debt, Received};
+use super::{Journal, Raw, Verdict};
+use crate::retry::persist;
+use crate::{DRAIN_TIMEOUT, after, dead_letter};
+
+const MAX_BATCH_MESSAGES: usize = 512;
+const REWRITE_DELAY: Duration = Duration::from_secs(1);
+/// How long a replica that cannot reach the log keeps a queue from one that perhaps can.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Where messages come from, and wait until they are acknowledged.
+pub trait Upstream: Sync {
+    /// Names a message in its acknowledgement.
+    type Tag: Send;
+
+    /// Whether a message that is never acknowledged is sure to come again.
+    const REDELIVERS: bool = true;
+
+    /// Precedes each write, and fails if the messages may have gone to another replica. Its error
+    /// must not be a [`LogError`], which stands for a write that the journal refused.
+    fn hold(&self) -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    /// The log has these, which are the oldest that were unacknowledged, in order.
+    fn acknowledge(&self, tags: Vec<Self::Tag>) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+pub struct Relay<'a, U: Upstream> {
+    journal: &'a Journal,
+    partitions: u32,
+    upstream: &'a U,
+    /// Appended and not yet confirmed, oldest first.
+    window: Mutex<VecDeque<Pending<U::Tag>>>,
+    writes_confirmed: AtomicU64,
+}
+
+#[derive(Clone)]
+struct Write {
+    is_dead_letter: bool,
+    partition: Partition,
+    record: Record,
+}
+
+struct Pending<T> {
+    write: Write,
+    /// Set on the last write of a message.
+    settles: Option<Debt<T>>,
+}
+
+impl<'a, U: Upstream> Relay<'a, U> {
+    pub fn new(journal: &'a Journal, partitions: u32, upstream: &'a U) -> Self {
+        Self { journal, partitions, upstream, window: Mutex::default(), writes_confirmed: 0.into() }
+    }
+
+    /// Returns `Ok` once the inlet is dropped and all that went through it is acknowledged.
+    pub async fn run(
+        self,
+        received: Received<U::Tag>,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let (judged, to_write) = unbounded_channel();
+        let (confirmed, to_acknowledge) = unbounded_channel();
+        let stages = async {
+            tokio::try_join!(
+                self.judge(received, judged),
+                self.write(to_write, confirmed),
+                self.acknowledge(to_acknowledge),
+            )
+        };
+        tokio::select! {
+            drained = stages => drained.map(drop),
+            error = self.stalled(), if U::REDELIVERS => {
+                bail!("gave the messages back, since the log is out of reach: {error}")
+            }
+            () = after(stop, DRAIN_TIMEOUT) => bail!("the log did not confirm the last messages"),
+        }
+    }
+
+    async fn judge(
+        &self,
+        mut received: Received<U::Tag>,
+        judged: UnboundedSender<Pending<U::Tag>>,
+    ) -> anyhow::Result<()> {
+        let send = |write, settles| {
+            judged.send(Pending { write, settles }).map_err(|_| anyhow!("the writes have ended"))
+        };
+        let mut batch = Vec::new();
+        while received.recv_many(&mut batch, MAX_BATCH_MESSAGES).await > 0 {
+            let (debts, messages): (Vec<_>, Vec<Raw>) = batch.drain(..).unzip();
+            let judge = || self.journal.intake.judge(&messages);
+            let verdicts = persist("run the source's expressions", judge).await;
+            for (debt, verdict) in debts.into_iter().zip(verdicts) {
+                match verdict {
+                    Verdict::Journal(record) => {
+                        let key = record.key.as_deref();
+                        let partition = key.map_or(0, |key| partition_for(key, self.partitions));
+                        send(Write { is_dead_letter: false, partition, record }, Some(debt))?;
+                    }
+                    Verdict::Reject { dead_letter: parts, .. } => {
+                        let (partition, mut debt) = (dead_letter::PARTITION, Some(debt));
+                        for (remaining, record) in (0..parts.len()).rev().zip(parts) {
+                            let settles = debt.take_if(|_| remaining == 0);
+                            send(Write { is_dead_letter: true, partition, record }, settles)?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// When the log refuses a write, the window is written again rather than given back, since
+    /// brokers by default drop a message that has come back 10 or 20 times.
+    async fn write(
+        &self,
+        mut judged: UnboundedReceiver<Pending<U::Tag>>,
+        confirmed: UnboundedSender<Debt<U::Tag>>,
+    ) -> anyhow::Result<()> {
+        loop {
+            match self.write_through(&mut judged, &confirmed).await {
+                Err(error) if error.is::<LogError>() => {
+                    warn!(%error, "cannot journal; trying again")
+                }
+                ended => return ended,
+            }
+            for Pending { write, .. } in self.window.lock().iter_mut() {
+                write.record.redelivered = write.record.id.is_none();
+            }
+            sleep(REWRITE_DELAY).await;
+        }
+    }
+
+    /// Writes what is left in the window, and then all that is judged, through one writer.
+    async fn write_through(
+        &self,
+        judged: &mut UnboundedReceiver<Pending<U::Tag>>,
+        confirmed: &UnboundedSender<Debt<U::Tag>>,
+    ) -> anyhow::Result<()> {
+        let writer = self.journal.log.writer()?;
+        let mut left_over: VecDeque<Write> =
+            self.window.lock().iter().map(|pending| pending.write.clone()).collect();
+        // The write that failed goes alone, or each new failure would repeat those behind it.
+        if let Some(failed) = left_over.pop_front() {
+            self.append(&writer, failed).await?.await?;
+            self.settle_oldest(confirmed);
+        }
+        let (appended, mut receipts) = unbounded_channel();
+        let append = async move {
+            for write in left_over {
+                appended.send(self.append(&writer, write).await?)?;
+            }
+            while let Some(pending) = judged.recv().await {
+                let write = pending.write.clone();
+                self.window.lock().push_back(pending);
+                appended.send(self.append(&writer, write).await?)?;
+            }
+            anyhow::Ok(())
+        };
+        let confirm = async {
+            while let Some(receipt) = receipts.recv().await {
+                receipt.await?;
+                self.settle_oldest(confirmed);
+            }
+            Ok(())
+        };
+        tokio::try_join!(append, confirm).map(drop)
+    }
+
+    async fn append(&self, writer: &Writer, write: Write) -> anyhow::Result<Receipt> {
+        let Journal { topic, dead_letter_topic, .. } = self.journal;
+        let topic = if write.is_dead_letter { dead_letter_topic } else { topic };
+        self.upstream.hold().await?;
+        Ok(writer.append(topic, write.partition, write.record).await?)
+    }
+
+    fn settle_oldest(&self, confirmed: &UnboundedSender<Debt<U::Tag>>) {
+        self.writes_confirmed.fetch_add(1, Relaxed);
+        if let Some(debt) = self.window.lock().pop_front().and_then(|pending| pending.settles) {
+            let _relay_is_ending = confirmed.send(debt);
+        }
+    }
+
+    /// One acknowledgement covers all that was confirmed while the last was on its way.
+    async fn acknowledge(
+        &self,
+        mut confirmed: UnboundedReceiver<Debt<U::Tag>>,
+    ) -> anyhow::Result<()> {
+        let mut debts = Vec::new();
+        while confirmed.recv_many(&mut debts, usize::MAX).await > 0 {
+            let (tags, _held_meanwhile): (Vec<_>, Vec<_>) =
+                debts.drain(..).map(|Debt { tag, room }| (tag, room)).unzip();
+            self.upstream.acknowledge(tags).await?;
+        }
+        Ok(())
+    }
+
+    async fn stalled(&self) -> LogError {
+        let Journal { log, topic, .. } = self.journal;
+        loop {
+            let is_waiting = !self.window.lock().is_empty();
+            let confirmed = self.writes_confirmed.load(Relaxed);
+            sleep(STALL_TIMEOUT).await;
+            if is_waiting
+                && confirmed == self.writes_confirmed.load(Relaxed)
+                && let Err(error) = log.extent(topic).await
+            {
+                return error;
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! One terminal's connection. The protocol is described in `docs/sources.md`.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fanwire_config::Tcp;
+use fanwire_model::framing::{Deframer, Frame};
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tracing::debug;
+
+use super::Tally;
+use crate::source::Raw;
+use crate::source::inlet::Inlet;
+
+/// For the TLS handshake, and again for the key.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a terminal is given to take the last words and hang up.
+const PARTING_TIMEOUT: Duration = Duration::from_secs(1);
+const PIECE_BYTES: usize = 4096;
+
+pub struct Terminal {
+    settings: Arc<Tcp>,
+    peer: SocketAddr,
+    inlet: Inlet<Tally>,
+    stop: CancellationToken,
+}
+
+/// Why reading ended.
+#[derive(Debug, Clone, Copy)]
+enum Ending {
+    HungUp,
+    NoKey,
+    WrongKey,
+    Idle,
+    Stopping,
+}
+
+impl Ending {
+    fn last_words(self) -> &'static str {
+        match self {
+            Self::HungUp => "",
+            Self::NoKey => "ERR unauthorized: send the key as the first line\n",
+            Self::WrongKey => "ERR unauthorized: the first line is not this source's key\n",
+            Self::Idle => "ERR idle: nothing was sent within the idle timeout\n",
+            Self::Stopping => "ERR unavailable: the source is stopping; connect again\n",
+        }
+    }
+}
+
+/// Costs no task and never waits, so that a crowd past the limit holds nothing up.
+pub fn turn_away(socket: TcpStream, settings: &Tcp) {
+    if let (None, Ok(mut socket)) = (&settings.tls, socket.into_std()) {
+        let _best_effort = socket.write(b"ERR unavailable: too many connections\n");
+    }
+}
+
+impl Terminal {
+    pub fn new(
+        settings: Arc<Tcp>,
+        peer: SocketAddr,
+        inlet: Inlet<Tally>,
+        stop: CancellationToken,
+    ) -> Self {
+        Self { settings, peer, inlet, stop }
+    }
+
+    pub async fn serve(self, socket: TcpStream, tls: Option<TlsAcceptor>) {
+        let _only_slower_without = socket.set_nodelay(true);
+        let Some(tls) = tls else { return self.converse(socket).await };
+        let handshake = timeout(GREETING_TIMEOUT, Box::pin(tls.accept(socket)));
+        match self.stop.run_until_cancelled(handshake).await {
+            Some(Ok(Ok(stream))) => Box::pin(self.converse(stream)).await,
+            Some(Ok(Err(error))) => debug!(peer = %self.peer, %error, "the TLS handshake failed"),
+            Some(Err(_)) | None => {}
+        }
+    }
+
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite) {
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        let (peer, settings) = (self.peer, self.settings.clone());
+        let mut deframer = Deframer::new(settings.framing, settings.max_message_bytes);
+        let greeting = timeout(GREETING_TIMEOUT, self.check_key(&mut reader, &mut deframer));
+        let ending = match greeting.await.unwrap_or(Err(Ending::NoKey)) {
+            Ok(()) => {
+                let (tally, journalled) = watch::channel(0);
+                let answering = acknowledge(&mut writer, journalled, &settings, self.stop.clone());
+                tokio::join!(self.take_messages(&mut reader, deframer, tally), answering).0
+            }
+            Err(ending) => {
+                drop(self);
+                ending
+            }
+        };
+        debug!(%peer, ?ending, "a terminal's connection ends");
+        // Closing with bytes unread would reset the connection, and could take the last words back.
+        let parting = async {
+            writer.write_all(ending.last_words().as_bytes()).await?;
+            writer.shutdown().await?;
+            tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
+        };
+        let _gone_or_cut_off = timeout(PARTING_TIMEOUT, parting).await;
+    }
+
+    async fn check_key(
+        &self,
+        reader: &mut (impl AsyncRead + Unpin),
+        deframer: &mut Deframer,
+    ) -> Result<(), Ending> {
+        let Frame::Key(key) = self.frame(reader, deframer).await? else {
+            return Err(Ending::WrongKey);
+        };
+        let is_right = str::from_utf8(&key).is_ok_and(|key| self.settings.key.matches(key));
+        if is_right { Ok(()) } else { Err(Ending::WrongKey) }
+    }
+
+    /// While the inlet has no room, nothing is read, and TCP holds the terminal back.
+    async fn take_messages(
+        self,
+        reader: &mut (impl AsyncRead + Unpin),
+        mut deframer: Deframer,
+        tally: Tally,
+    ) -> Ending {
+        let (ip, port) = (self.peer.ip().to_canonical(), self.peer.port());
+        let meta = json!({"routing_key": null, "headers": {}, "ip": ip, "port": port});
+        let meta = Bytes::from(meta.to_string());
+        let raw = |payload: &[u8], flaw: Option<String>| {
+            // A frame would keep the whole of the deframer's buffer alive, uncharged.
+            let payload = Some(Bytes::copy_from_slice(payload));
+            Raw { payload, meta: Some(meta.clone()), flaw, ..Raw::default() }
+        };
+        let Err(ending): Result<Infallible, _> = async {
+            loop {
+                let next = match self.frame(reader, &mut deframer).await? {
+                    Frame::Key(message) | Frame::Message(message) if message.is_empty() => continue,
+                    Frame::Key(message) | Frame::Message(message) => raw(&message, None),
+                    Frame::TooLong(start) => raw(&start, Some(too_long(&self.settings))),
+                };
+                self.inlet.send(tally.clone(), next).await.map_err(|_| Ending::Stopping)?;
+            }
+        }
+        .await;
+        if let Some(half) = deframer.finish() {
+            let half = raw(&half, Some("the connection ended in the middle of a message".into()));
+            // It is not a message, so the terminal's count leaves it out.
+            let _relay_has_ended = self.inlet.send(Tally::new(0), half).await;
+        }
+        ending
+    }
+
+    async fn frame(
+        &self,
+        reader: &mut (impl AsyncRead + Unpin),
+        deframer: &mut Deframer,
+    ) -> Result<Frame, Ending> {
+        let mut piece = [0; PIECE_BYTES];
+        loop {
+            if let Some(frame) = deframer.next_frame() {
+                return Ok(frame);
+            }
+            let read = timeout(self.settings.idle_timeout, reader.read(&mut piece));
+            match self.stop.run_until_cancelled(read).await {
+                Some(Ok(Ok(length @ 1..))) => deframer.push(&piece[..length]),
+                Some(Ok(_closed_or_broken)) => return Err(Ending::HungUp),
+                Some(Err(_elapsed)) => return Err(Ending::Idle),
+                None => return Err(Ending::Stopping),
+            }
+        }
+    }
+}
+
+fn too_long(settings: &Tcp) -> String {
+    let limit = settings.max_message_bytes;
+    format!("the message is longer than `max_message_size`; these are its first {limit} bytes")
+}
+
+/// Returns once the log has every message that was read, so that a close is itself a word of that.
+async fn acknowledge(
+    writer: &mut (impl AsyncWrite + Unpin),
+    mut journalled: watch::Receiver<u64>,
+    settings: &Tcp,
+    stop: CancellationToken,
+) {
+    let mut is_heard = settings.ack;
+    journalled.mark_changed();
+    while journalled.changed().await.is_ok() {
+        if is_heard {
+            let line = format!("OK {}\n", *journalled.borrow_and_update());
+            let say = async {
+                writer.write_all(line.as_bytes()).await?;
+                writer.flush().await
+            };
+            let said: Option<io::Result<()>> = tokio::select! {
+                said = timeout(settings.idle_timeout, say) => said.ok(),
+                () = crate::after(&stop, PARTING_TIMEOUT) => None,
+            };
+            is_heard = matches!(said, Some(Ok(())));
+        }
+    }
+}
