@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Number, Value};
 
 use crate::Fields;
+use crate::json::Bounded;
 
 /// Comparisons and `and`/`or` groups in one filter. Bounds what it costs for each message.
 const MAX_TERMS: usize = 64;
@@ -17,7 +18,7 @@ const MAX_BYTES: usize = 32 * 1024;
 
 /// For example `{"and":[{"field":"VP.lat","gte":60.1,"lt":60.2},{"field":"VP.desi","in":["57"]}]}`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(try_from = "Bounded")]
 pub struct Filter(Term);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -88,6 +89,14 @@ impl TryFrom<Value> for Filter {
             return Err(format!("a filter may be at most {MAX_BYTES} bytes"));
         }
         Parser::default().term(json).map(Self)
+    }
+}
+
+impl TryFrom<Bounded> for Filter {
+    type Error = String;
+
+    fn try_from(Bounded(json): Bounded) -> Result<Self, String> {
+        json.try_into()
     }
 }
 
@@ -214,6 +223,14 @@ mod tests {
             json!({"field": "id", "eq": 9007199254740993u64}),
             r#"{"id":9007199254740992}"#
         ));
+    }
+
+    #[test]
+    fn no_string_is_parsed_as_json_in_a_filter_or_a_payload() {
+        let wrap = |json: Value| json!({"$serde_json::private::RawValue": json.to_string()});
+        let filter = json!({"field": "a", "eq": 1});
+        assert!(!accepts(filter.clone(), &wrap(json!({"a": 1})).to_string()));
+        assert!(serde_json::from_str::<Filter>(&wrap(filter).to_string()).is_err());
     }
 
     #[test]

@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use fanwire_config::Auth;
 use fanwire_fleet::{Control, Standing};
 use fanwire_log::unix_ms;
@@ -134,7 +136,7 @@ impl Verifier {
 
     /// Never waits, so a shard can call it.
     pub fn verify(&self, token: &str) -> Result<Identity, TokenError> {
-        let header = jsonwebtoken::decode_header(token).map_err(|error| explain(error.kind()))?;
+        let header = read_header(token)?;
         let validation = self.validation(&header);
         let mut outcome = Err(TokenError::UnknownKey);
         for key in self.keys_for(&header)? {
@@ -218,6 +220,15 @@ impl Verifier {
     }
 }
 
+/// No signature vouches for a header yet, so it must pass the parser for strangers' JSON first.
+fn read_header(token: &str) -> Result<Header, TokenError> {
+    let header = token.split('.').next().and_then(|header| URL_SAFE_NO_PAD.decode(header).ok());
+    if header.is_none_or(|header| fanwire_model::json::parse(&header).is_err()) {
+        return Err(explain(&ErrorKind::InvalidToken));
+    }
+    jsonwebtoken::decode_header(token).map_err(|error| explain(error.kind()))
+}
+
 /// The library's own messages may quote the token.
 fn explain(error: &ErrorKind) -> TokenError {
     TokenError::Invalid(match error {
@@ -230,4 +241,19 @@ fn explain(error: &ErrorKind) -> TokenError {
         ErrorKind::MissingRequiredClaim(claim) if claim == "aud" => "the token has no `aud`",
         _ => "the token is not a signed JWT with a numeric `exp`",
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_string_in_a_header_is_parsed_as_json() {
+        let read = |extra: &str| {
+            let header = URL_SAFE_NO_PAD.encode(format!(r#"{{"alg":"HS256","x":{extra}}}"#));
+            read_header(&format!("{header}.e30.c2ln"))
+        };
+        assert!(read(r#"{"a":"[1]"}"#).is_ok());
+        assert!(read(r#"{"$serde_json::private::RawValue":"[1]"}"#).is_err());
+    }
 }

@@ -93,7 +93,7 @@ fn subscribe_request(parameters: Parameters, last_id: Option<String>) -> Result<
     ];
     for (name, text) in options {
         if let Some(text) = given(text) {
-            let value = serde_json::from_str(&text);
+            let value = fanwire_model::json::parse(text.as_bytes());
             request[name] = value
                 .map_err(|error| ErrorCode::BadRequest.because(format!("`{name}`: {error}")))?;
         }
