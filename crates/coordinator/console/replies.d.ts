@@ -97,7 +97,7 @@ export interface Bans {
 }
 
 export interface DeadLetter {
-  offset: number;
+  number: number;
   at_ms: number;
   reason: string;
   source: string;
@@ -105,6 +105,7 @@ export interface DeadLetter {
   journal: { p: number; o: number } | null;
   id: string | null;
   parts: number;
+  retried: { fate: string } | null;
   meta: Payload | null;
   payload: Payload;
 }

@@ -6,9 +6,11 @@
 mod admin;
 mod api;
 mod console;
+pub mod inquiry;
 mod link;
 mod nodes;
 mod rooms;
+mod topic;
 
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
+use crate::inquiry::Inquiries;
 use crate::link::Links;
 use crate::nodes::Nodes;
 
@@ -33,8 +36,9 @@ pub async fn run(
     let nodes = Arc::new(Nodes::default());
     let links = Links::new(nodes.clone(), config.clone(), stop.clone());
     let console = console::calls(environment.clone(), stop.clone());
+    let inquiries = Arc::new(Inquiries::new(environment.clone()));
     let admin = Arc::new(Admin::new(environment, nodes));
-    let (router, reporting_health) = api::router(admin, links, console, config).await?;
+    let (router, reporting_health) = api::router(admin, inquiries, links, console, config).await?;
     let serving = fanwire_fleet::api::serve(listener, router, KEEPALIVE, stop.clone());
     tokio::join!(serving, stop.run_until_cancelled(reporting_health));
     Ok(())

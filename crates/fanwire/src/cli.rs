@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{admin, check, demo, feed, history, publish, tail, token, trial};
+use crate::commands::{
+    admin, check, dead, demo, feed, history, publish, tail, token, trace, trial,
+};
 use crate::process;
 use crate::server::{self, Role};
 use crate::settings::ConfigFile;
@@ -33,6 +35,8 @@ impl Cli {
             Command::Feed(args) => feed::run(args, &file).await,
             Command::Try(args) => trial::run(args, &file).await,
             Command::History(args) => history::run(args, &file).await,
+            Command::Dead(args) => dead::run(args, &file).await,
+            Command::Trace(args) => trace::run(args, &file).await,
             Command::Admin(args) => admin::run(args, &file).await,
         }
     }
@@ -58,6 +62,10 @@ enum Command {
     Try(trial::Args),
     /// Print the stored messages of an address or a source, newest first
     History(history::Args),
+    /// List, show and retry the messages that could not go on
+    Dead(dead::Args),
+    /// Follow one message, and say where it ended
+    Trace(trace::Args),
     /// See and steer the running fleet, through a coordinator
     Admin(admin::Args),
 }

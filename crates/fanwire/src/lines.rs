@@ -9,8 +9,10 @@ use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use fanwire_jq::PayloadFormat;
 use fanwire_model::limits::MAX_PAYLOAD_BYTES;
+use fanwire_model::lines::{Misshapen, opens_document};
 use indicatif::ProgressBar;
-use serde::de::IgnoredAny;
+
+use crate::output::note;
 
 #[derive(Debug, PartialEq)]
 pub struct Line {
@@ -27,6 +29,8 @@ pub struct Lines {
     number: u64,
     /// Taken at the first message, which shows whether the file is made of lines at all.
     unchecked_format: Option<PayloadFormat>,
+    /// An array is a message like any other, but a file of just one was seldom meant so.
+    is_one_array: bool,
 }
 
 impl Lines {
@@ -51,6 +55,7 @@ impl Lines {
             reader: BufReader::new(Box::new(text)),
             number: 0,
             unchecked_format: Some(format),
+            is_one_array: false,
         }
     }
 
@@ -60,6 +65,12 @@ impl Lines {
         loop {
             let mut line = Vec::new();
             if (&mut self.reader).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
+                if std::mem::take(&mut self.is_one_array) {
+                    note(format_args!(
+                        "{} is one array, and so one message; `jq -c '.[]'` makes one of each item",
+                        self.name
+                    ));
+                }
                 return Ok(None);
             }
             self.number += 1;
@@ -71,17 +82,17 @@ impl Lines {
             if line.len() <= MAX_PAYLOAD_BYTES && line.trim_ascii().is_empty() {
                 continue;
             }
+            self.is_one_array = false;
             match self.unchecked_format.take() {
-                Some(PayloadFormat::Json) if opens_document(&line) => bail!(
-                    "line {} opens JSON that goes on over several lines, but each message must be \
-                     on one line. `jq -c '.[]'` converts an array, and `jq -c .` indented objects",
-                    self.number
-                ),
+                Some(PayloadFormat::Json) if opens_document(&line) => {
+                    bail!(Misshapen::Indented(self.number))
+                }
                 Some(PayloadFormat::Json | PayloadFormat::Text)
                     if !is_terminated && line.contains(&b'\r') =>
                 {
-                    bail!("its lines end with CR alone; save it with LF or CRLF")
+                    bail!(Misshapen::CrAlone)
                 }
+                Some(PayloadFormat::Json) => self.is_one_array = line.starts_with(b"["),
                 _ => {}
             }
             let payload = match line.len() {
@@ -99,12 +110,6 @@ impl Iterator for Lines {
     fn next(&mut self) -> Option<Self::Item> {
         self.read_line().with_context(|| format!("cannot read {}", self.name)).transpose()
     }
-}
-
-/// Tells a pretty-printed file from one whose first message merely is broken.
-fn opens_document(line: &[u8]) -> bool {
-    matches!(line.trim_ascii(), b"{" | [b'[', ..])
-        && serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof())
 }
 
 #[cfg(test)]

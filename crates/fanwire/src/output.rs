@@ -22,7 +22,12 @@ impl Display for StdoutClosed {
 impl std::error::Error for StdoutClosed {}
 
 pub fn print_line(line: impl AsRef<[u8]>) -> Result<()> {
-    match io::stdout().write_all(&[line.as_ref(), b"\n"].concat()) {
+    print_bytes(&[line.as_ref(), b"\n"].concat())
+}
+
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
         other => other.context("cannot write to stdout"),
     }
@@ -56,6 +61,11 @@ pub fn note(remark: impl Display) {
     let _stderr_closed = writeln!(io::stderr(), "{remark}");
 }
 
+/// Users' text must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 pub fn print_table<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -64,9 +74,7 @@ pub fn print_table<const N: usize>(
 }
 
 fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    // Cells hold users' text, which must not steer the terminal.
-    let plain = |cell: String| cell.replace(char::is_control, "\u{fffd}");
-    let rows = rows.map(|row| row.map(plain));
+    let rows = rows.map(|row| row.map(|cell| plain(&cell)));
     let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)

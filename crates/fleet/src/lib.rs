@@ -2,6 +2,7 @@
 
 pub mod api;
 mod control;
+pub mod formatter;
 mod link;
 mod presence;
 

@@ -145,12 +145,33 @@ impl Log {
         max_bytes: usize,
     ) -> Result<Page> {
         let source = Source { topic: topic.into(), epoch: epoch.clone(), partition };
-        let reader = self.reader.clone();
+        let (reader, max_bytes) = (self.reader.clone(), max_bytes.clamp(1, MAX_FETCH_BYTES));
+        self.in_turn(async move { reader.fetch(&source, from, max_bytes).await }).await
+    }
+
+    /// Like [`Self::fetch`], with the duplicates left in. For inspection, never for delivery.
+    pub async fn fetch_stored(
+        &self,
+        topic: &str,
+        epoch: &Epoch,
+        partition: Partition,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Page> {
+        let source = Source { topic: topic.into(), epoch: epoch.clone(), partition };
+        let (pool, max_bytes) = (self.reader.pool.clone(), max_bytes.clamp(1, MAX_FETCH_BYTES));
+        self.in_turn(async move { pool.read(&source, from, max_bytes).await }).await
+    }
+
+    async fn in_turn(
+        &self,
+        fetch: impl Future<Output = Result<Page>> + Send + 'static,
+    ) -> Result<Page> {
         let turn = self.fetches.clone().acquire_owned().await.map_err(LogError::unavailable)?;
         // In a task of its own, a caller that gives up wastes neither a scanner nor a warm-up.
         tokio::spawn(async move {
             let _turn = turn;
-            reader.fetch(&source, from, max_bytes.clamp(1, MAX_FETCH_BYTES)).await
+            fetch.await
         })
         .await?
     }

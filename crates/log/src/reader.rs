@@ -22,7 +22,7 @@ const SPARE_LEDGERS: usize = 16;
 const REPLAY_PAGE_BYTES: usize = 2 << 20;
 
 pub(crate) struct Reader {
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
     window: u64,
     ledgers: Mutex<Ledgers>,
 }

@@ -38,15 +38,22 @@ export function deadLetters({ api, monitor }) {
 }
 
 /** @param {DeadLetter} letter */
-function letterRow({ at_ms, reason, source, app, journal, id, parts, meta, payload }) {
+function letterRow(letter) {
+  const { number, at_ms, reason, source, app, journal, id, parts, retried, meta, payload } = letter;
   return expandable(
     [
       h("time", {}, moment(at_ms)),
       h("code", { class: "name" }, app ? `${source} → ${app}` : source),
-      h("div", {}, h("span", { class: "reason" }, reason), preview(payload)),
+      h(
+        "div",
+        {},
+        h("span", { class: "reason" }, retried ? `Retried, and ${retried.fate}` : reason),
+        preview(payload),
+      ),
     ],
     () => [
       facts({
+        Number: String(number),
         Reason: reason,
         Journal: journal ? `partition ${journal.p}, offset ${journal.o}` : "never reached",
         Id: id,

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 
 use crate::admin::{self, Admin};
 
-const MAX_BODY_BYTES: usize = 128 * 1024;
+pub const MAX_BODY_BYTES: usize = 128 * 1024;
 
 pub fn routes(admin: Arc<Admin>) -> Router {
     Router::new()
@@ -103,16 +103,16 @@ fn reply(result: admin::Result<impl Serialize>) -> Response {
 // These stand in for axum's extractors, whose refusals are not JSON.
 
 /// The one parameter of the path.
-struct Name(String);
+pub struct Name(pub String);
 
 /// The query string.
-struct Options<T>(T);
+pub struct Options<T>(pub T);
 
 /// The body, less any byte order mark.
 struct Text(String);
 
 /// The body as JSON, whatever its content type. An empty one leaves everything at its default.
-struct Body<T>(T);
+pub struct Body<T>(pub T);
 
 impl<S: Send + Sync> FromRequestParts<S> for Name {
     type Rejection = Refused;

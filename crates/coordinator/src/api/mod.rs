@@ -2,6 +2,7 @@
 
 mod grpc;
 mod http;
+mod inquiries;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use fanwire_model::wire::{ErrorCode, Refusal};
 use tonic::Status;
 
 use crate::admin::Admin;
+use crate::inquiry::Inquiries;
 use crate::link::Links;
 
 pub const NO_KEY: &str = "the admin API is off, since the config has no auth.admin_key";
@@ -24,6 +26,7 @@ pub const NO_KEY: &str = "the admin API is off, since the config has no auth.adm
 /// With the router comes a future that turns gRPC health to SERVING when the time comes.
 pub async fn router(
     admin: Arc<Admin>,
+    inquiries: Arc<Inquiries>,
     links: Links,
     console_calls: Router,
     config: ConfigWatch,
@@ -31,11 +34,12 @@ pub async fn router(
     let (grpc_health, reporting_health) = grpc::health(admin.clone()).await;
     let guarded = http::routes(admin.clone())
         .merge(grpc::routes(admin.clone(), links)?)
+        .merge(inquiries::routes(inquiries))
         .merge(console_calls)
         .fallback(async || {
             Refused(ErrorCode::NotFound.because(
                 "no such path; the coordinator serves /v1/nodes, /v1/users/{user}/…, /v1/bans, \
-                 /v1/revoke, /v1/channels and /v1/rebalance",
+                 /v1/revoke, /v1/channels, /v1/rebalance, /v1/dead-letters and /v1/trace",
             ))
         })
         .method_not_allowed_fallback(wrong_method)

@@ -1,4 +1,4 @@
-//! Dead letters, newest first. `docs/formats/dead-letters.md` describes the records.
+//! Dead letters, newest first, with the start of each one's payload.
 
 use std::sync::Arc;
 
@@ -6,16 +6,15 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use fanwire_log::Entry;
-use fanwire_model::{Offset, Partition, Placement};
+use fanwire_model::Offset;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::payload::Payload;
-use super::{Console, Result, ask_log, bad_request, recent};
+use super::{Console, Result, ask_log, bad_request};
+use crate::inquiry::Letter;
+use crate::inquiry::letters::{Letters, PARTITION, Stored, VERSION};
+use crate::topic::Duplicates;
 
-/// The only one that Fanwire writes letters to.
-const PARTITION: Partition = 0;
-const VERSION: u32 = 1;
 const PAGE_RECORDS: u64 = 25;
 
 #[derive(Deserialize)]
@@ -26,37 +25,18 @@ pub struct Request {
 
 #[derive(Serialize)]
 pub struct Reply {
-    letters: Vec<Letter>,
+    letters: Vec<Row>,
     /// `None` on the last page.
     before: Option<Offset>,
 }
 
 #[derive(Serialize)]
-struct Letter {
-    offset: Offset,
-    at_ms: i64,
+struct Row {
     #[serde(flatten)]
-    about: About,
+    letter: Letter,
     meta: Option<Payload>,
     /// The first part's.
     payload: Payload,
-}
-
-/// As much of a letter's description as the page shows.
-#[derive(Default, Serialize, Deserialize)]
-struct About {
-    #[serde(skip_serializing)]
-    v: u32,
-    reason: String,
-    source: String,
-    app: Option<String>,
-    journal: Option<Placement>,
-    id: Option<String>,
-    #[serde(skip_serializing)]
-    meta: Option<Box<RawValue>>,
-    #[serde(skip_serializing)]
-    part: u64,
-    parts: u64,
 }
 
 pub async fn list(
@@ -64,50 +44,30 @@ pub async fn list(
     request: std::result::Result<Query<Request>, QueryRejection>,
 ) -> Result<Json<Reply>> {
     let before = request.map_err(bad_request)?.before.unwrap_or(Offset::MAX);
-    let (config, log) = (console.config(), &console.environment.log);
-    let topic = &config.dead_letters.name;
-    let extent = ask_log(log.extent(topic)).await?;
-    let offsets = recent::last(&extent, PARTITION, before, PAGE_RECORDS);
-    let before = (offsets.start > extent.start.get(PARTITION)).then_some(offsets.start);
-    let entries = ask_log(recent::read(log, topic, &extent, PARTITION, offsets)).await?;
-    Ok(Json(Reply { letters: entries.into_iter().rev().filter_map(letter).collect(), before }))
-}
-
-/// `None` for a letter's later parts.
-fn letter(Entry { offset, timestamp_ms, record, .. }: Entry) -> Option<Letter> {
-    let about = record.meta.and_then(|json| serde_json::from_slice::<About>(&json).ok());
-    let about = about.filter(|about| about.v == VERSION).unwrap_or_else(|| About {
-        reason: format!("this record is not a dead letter of version {VERSION}"),
-        part: 1,
-        parts: 1,
-        ..About::default()
+    let config = console.config();
+    let dead = Letters::open(&console.environment.log, &config).await?;
+    let offsets = dead.topic.last(PARTITION, before, PAGE_RECORDS);
+    let before = (offsets.start > dead.topic.held(PARTITION).start).then_some(offsets.start);
+    let entries = ask_log(dead.topic.read(PARTITION, offsets, Duplicates::Dropped).all()).await?;
+    let (mut letters, payloads): (Vec<_>, Vec<_>) =
+        entries.into_iter().rev().filter_map(letter).unzip();
+    dead.note_retries(&mut letters).await?;
+    let rows = letters.into_iter().zip(payloads).map(|(mut letter, payload)| {
+        let meta = letter.meta.take().map(|meta| Payload::of(meta.get().as_bytes()));
+        Row { letter, meta, payload }
     });
-    (about.part == 1).then(|| Letter {
-        offset,
-        at_ms: timestamp_ms,
-        meta: about.meta.as_ref().map(|meta| Payload::of(meta.get().as_bytes())),
-        payload: Payload::of(&record.value.unwrap_or_default()),
-        about,
-    })
+    Ok(Json(Reply { letters: rows.collect(), before }))
 }
 
-#[cfg(test)]
-mod tests {
-    use fanwire_log::Record;
-
-    use super::*;
-
-    fn read(description: &str) -> Option<Letter> {
-        let record = Record { meta: Some(description.to_owned().into()), ..Record::default() };
-        letter(Entry { partition: PARTITION, offset: 0, timestamp_ms: 0, record })
-    }
-
-    #[test]
-    fn a_letter_is_listed_once_and_an_unknown_version_is_not_guessed_at() {
-        let first = r#"{"v":1,"reason":"no","source":"buses","part":1,"parts":2}"#;
-        assert_eq!(read(first).unwrap().about.reason, "no");
-        assert!(read(&first.replace(r#""part":1"#, r#""part":2"#)).is_none());
-        let newer = read(&first.replace(r#""v":1"#, r#""v":2"#)).unwrap();
-        assert!(newer.about.reason.contains("not a dead letter of version 1"));
+fn letter(entry: Entry) -> Option<(Letter, Payload)> {
+    let payload = Payload::of(entry.record.value.as_deref().unwrap_or_default());
+    let (number, at_ms) = (entry.offset, entry.timestamp_ms);
+    match Stored::of(entry) {
+        Stored::Letter(letter, _) => Some((*letter, payload)),
+        Stored::Unreadable => {
+            let reason = format!("this record is not a dead letter of version {VERSION}");
+            Some((Letter { number, at_ms, reason, parts: 1, ..Letter::default() }, payload))
+        }
+        Stored::LaterPart { .. } | Stored::Receipt(_) => None,
     }
 }

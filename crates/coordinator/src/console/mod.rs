@@ -7,7 +7,6 @@ mod dead_letters;
 mod payload;
 mod pipeline;
 mod publish;
-mod recent;
 mod tail;
 mod trial;
 

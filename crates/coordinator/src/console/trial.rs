@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::payload::Payload;
-use super::{Console, Result, ask_log, bad_request, recent};
+use super::{Console, Result, ask_log, bad_request};
+use crate::topic::{Duplicates, Topic};
 
 /// At once, on one replica. Each may take a core, and a sandbox's memory.
 pub const MAX_TRIALS: usize = 2;
@@ -100,14 +101,13 @@ pub async fn run(
 
 /// An even share from each partition that has any, newest first.
 async fn latest(log: &Log, journal: &str) -> fanwire_log::Result<Vec<Entry>> {
-    let extent = log.extent(journal).await?;
-    let filled = extent.end.iter().filter(|&(partition, end)| end > extent.start.get(partition));
+    let journal = Topic::open(log, journal).await?;
+    let filled = journal.partitions().filter(|&partition| !journal.held(partition).is_empty());
     let filled = Vec::from_iter(filled.take(SAMPLE_MESSAGES));
     let mut entries = Vec::new();
-    for &(partition, end) in &filled {
-        let offsets =
-            recent::last(&extent, partition, end, (SAMPLE_MESSAGES / filled.len()) as u64);
-        entries.extend(recent::read(log, journal, &extent, partition, offsets).await?);
+    for &partition in &filled {
+        let offsets = journal.last(partition, Offset::MAX, (SAMPLE_MESSAGES / filled.len()) as u64);
+        entries.extend(journal.read(partition, offsets, Duplicates::Dropped).all().await?);
     }
     entries.sort_by_key(|entry| Reverse((entry.timestamp_ms, entry.offset)));
     Ok(entries)

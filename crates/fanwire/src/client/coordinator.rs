@@ -1,12 +1,17 @@
 //! The admin API.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use fanwire_config::{PartialConfig, Secret};
 use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::http::{self, Http};
+
+const INQUIRY_TIMEOUT: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
 pub struct CoordinatorFlags {
@@ -33,7 +38,7 @@ impl Coordinator {
         let key = match flags.key {
             Some(key) => key.into(),
             None => (config.with(&["auth.admin_key"])?.auth.admin_key.clone())
-                .context("admin needs a key: give --key, or `auth.admin_key` in a config")?,
+                .context("this needs a key: give --key, or `auth.admin_key` in a config")?,
         };
         Ok(Self { http: Http::new(url)?, key })
     }
@@ -43,7 +48,16 @@ impl Coordinator {
         self.http.request(method, &[&["v1"], path].concat()).bearer_auth(self.key.expose())
     }
 
+    /// A request that may have to read a whole topic.
+    pub fn inquiry(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request(method, path).timeout(INQUIRY_TIMEOUT)
+    }
+
     pub async fn send(&self, request: RequestBuilder) -> Result<Bytes> {
         self.http.send(request).await
     }
+}
+
+pub fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T> {
+    serde_json::from_slice(reply).context("the server does not answer like a coordinator")
 }

@@ -76,10 +76,13 @@ impl Ingest {
 
     /// Puts messages, none of which holds a newline, into an `http` source.
     pub async fn feed(&self, source: &str, messages: &[Bytes]) -> Result<Outcome> {
+        let mut body = messages.join(&b'\n');
+        // Without it, a lone message that holds a CR would pass for a file with CR endings.
+        body.push(b'\n');
         let request = (self.http.request(Method::POST, &["v1", "sources", source]))
             .bearer_auth(self.key.expose())
             .header(CONTENT_TYPE, "application/x-ndjson")
-            .body(messages.join(&b'\n'));
+            .body(body);
         serde_json::from_slice(&self.http.send(request).await?)
             .with_context(|| format!("{} does not answer like an ingest", self.http.origin()))
     }

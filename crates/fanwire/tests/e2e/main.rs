@@ -2,10 +2,15 @@
 
 #![cfg(test)]
 
+mod cli;
 mod edge;
+mod existing_topics;
+mod files;
 mod fleet;
 mod ingest;
+mod inquiries;
 mod pipeline;
+mod processors;
 mod resume;
 mod snapshots;
 mod sse;

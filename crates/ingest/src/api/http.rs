@@ -95,9 +95,10 @@ async fn feed_lines(
     meta: Option<Bytes>,
     body: &Bytes,
 ) -> Result<FeedReply, Refusal> {
-    let numbered = ndjson::lines(body)?.into_iter().map(|(line, payload)| {
+    let found = ndjson::lines(body, api.payload_format(source)?)?;
+    let numbered = found.into_iter().map(|ndjson::Line { number: line, payload, flaw }| {
         let id = key.as_deref().map(|key| [key, format!(":{line}").as_bytes()].concat().into());
-        (line, Raw { payload: Some(payload), id, meta: meta.clone(), ..Raw::default() })
+        (line, Raw { payload: Some(payload), id, meta: meta.clone(), flaw, ..Raw::default() })
     });
     let (lines, messages): (Vec<usize>, Vec<Raw>) = numbered.unzip();
     let mut reply = FeedReply::default();

@@ -1,16 +1,35 @@
 //! A body of one message a line, as files are really saved.
 
 use bytes::Bytes;
+use fanwire_jq::PayloadFormat;
+use fanwire_model::lines::Misshapen;
 use fanwire_model::wire::{ErrorCode, Refusal};
+use serde_json::value::RawValue;
 
 use super::publishing::check_count;
 
-/// The lines that are not blank, each with its number in the body, counted from 1.
-pub fn lines(body: &Bytes) -> Result<Vec<(usize, Bytes)>, Refusal> {
+#[derive(Debug, PartialEq)]
+pub struct Line {
+    /// From 1, counting blank lines too, as an editor does.
+    pub number: usize,
+    pub payload: Bytes,
+    /// Why it is no message.
+    pub flaw: Option<String>,
+}
+
+/// The lines that are not blank. A body that is not made of lines at all is refused whole.
+pub fn lines(body: &Bytes, format: PayloadFormat) -> Result<Vec<Line>, Refusal> {
     if body.starts_with(b"\xff\xfe") || body.starts_with(b"\xfe\xff") {
         return Err(ErrorCode::BadRequest.because("the body is UTF-16; send it as UTF-8"));
     }
     let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let misshapen = |why| ErrorCode::BadRequest.because(format!("nothing was written: {why}"));
+    if format != PayloadFormat::Binary
+        && !text.contains(&b'\n')
+        && text.trim_ascii().contains(&b'\r')
+    {
+        return Err(misshapen(Misshapen::CrAlone));
+    }
     let mut lines = Vec::new();
     let mut start = 0;
     for (number, end) in (1..).zip(memchr::memchr_iter(b'\n', text).chain([text.len()])) {
@@ -20,9 +39,30 @@ pub fn lines(body: &Bytes) -> Result<Vec<(usize, Bytes)>, Refusal> {
             continue;
         }
         check_count(lines.len() + 1)?;
-        lines.push((number, body.slice_ref(line.strip_suffix(b"\r").unwrap_or(line))));
+        let error = (format == PayloadFormat::Json).then(|| check_json(line).err()).flatten();
+        if lines.is_empty() && error.as_ref().is_some_and(|it| it.is_eof()) && opens_value(text) {
+            return Err(misshapen(Misshapen::Indented(number as u64)));
+        }
+        lines.push(Line {
+            number,
+            payload: body.slice_ref(line.strip_suffix(b"\r").unwrap_or(line)),
+            flaw: error.map(|error| {
+                format!("the line is not JSON: {error}").replace("at line 1 column", "at column")
+            }),
+        });
     }
     Ok(lines)
+}
+
+/// Builds nothing, and does not recurse.
+fn check_json(line: &[u8]) -> serde_json::Result<()> {
+    serde_json::from_slice::<&RawValue>(line).map(drop)
+}
+
+/// Whether the text starts with a whole JSON value, over however many lines.
+fn opens_value(text: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>();
+    matches!(values.next(), Some(Ok(_)))
 }
 
 #[cfg(test)]
@@ -30,18 +70,36 @@ mod tests {
     use super::*;
     use crate::api::publishing::MAX_MESSAGES;
 
-    #[test]
-    fn a_bom_crlf_blank_lines_and_no_last_newline_change_nothing() {
-        let found = lines(&"\u{feff}1\r\n\r\n  \n 2 \n3".into()).unwrap();
-        assert_eq!(found, [(1, "1".into()), (4, " 2 ".into()), (5, "3".into())]);
-        assert_eq!(lines(&Bytes::new()).unwrap(), []);
+    fn read(body: impl Into<Bytes>) -> Result<Vec<Line>, Refusal> {
+        lines(&body.into(), PayloadFormat::Json)
     }
 
     #[test]
-    fn utf_16_and_too_many_lines_are_refused_by_name() {
-        assert!(lines(&b"\xff\xfe1\0"[..].into()).unwrap_err().message.contains("UTF-16"));
-        assert!(lines(&"1\n".repeat(MAX_MESSAGES).into()).is_ok());
-        let refusal = lines(&"1\n".repeat(MAX_MESSAGES + 1).into()).unwrap_err();
-        assert_eq!(refusal.code, ErrorCode::TooLarge);
+    fn a_bom_crlf_blank_lines_and_no_last_newline_change_nothing() {
+        let line = |number, text: &'static str| Line { number, payload: text.into(), flaw: None };
+        let found = read("\u{feff}1\r\n\r\n  \n \"ö\" \n3").unwrap();
+        assert_eq!(found, [line(1, "1"), line(4, " \"ö\" "), line(5, "3")]);
+        assert_eq!(read("").unwrap(), []);
+    }
+
+    #[test]
+    fn a_line_that_is_not_json_is_flawed_alone_even_if_it_is_the_first() {
+        let found = read(&b"[1,\n{}\n\"T\xf6\xf6l\xf6\"\n{},\n2"[..]).unwrap();
+        let flawed = Vec::from_iter(found.iter().map(|line| line.flaw.is_some()));
+        assert_eq!(flawed, [true, false, true, true, false]);
+        assert!(found[3].flaw.as_ref().unwrap().ends_with("trailing characters at column 3"));
+    }
+
+    #[test]
+    fn a_body_of_another_shape_is_refused_by_name() {
+        let refusal = |body: &'static str| read(body).unwrap_err().message;
+        for indented in ["[\r\n  {\"a\": 1}\r\n]", "{\"a\":\n1}\n{\"a\":\n2}"] {
+            assert!(refusal(indented).contains("line 1 opens JSON"));
+            assert!(lines(&indented.into(), PayloadFormat::Text).is_ok());
+        }
+        assert!(refusal("1\r2\r").contains("CR alone"));
+        assert!(read(&b"\xff\xfe1\0"[..]).unwrap_err().message.contains("UTF-16"));
+        assert!(read("1\n".repeat(MAX_MESSAGES)).is_ok());
+        assert_eq!(read("1\n".repeat(MAX_MESSAGES + 1)).unwrap_err().code, ErrorCode::TooLarge);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanwire_config::{Config, SourceKind, Topic};
-use fanwire_jq::SourceProgram;
+use fanwire_jq::{PayloadFormat, SourceProgram};
 use fanwire_log::{Log, LogError, Publisher, Record};
 use fanwire_model::limits::{MAX_ID_BYTES, MAX_PAYLOAD_BYTES};
 use fanwire_model::wire::{ErrorCode, Refusal};
@@ -156,6 +156,10 @@ impl Publishing {
             );
         }
         Ok(outcomes)
+    }
+
+    pub fn payload_format(&self, source: &str) -> Result<PayloadFormat, Refusal> {
+        Ok(self.source(source)?.program.payload)
     }
 
     fn app(&self, name: &str) -> Result<&Outlet, Refusal> {

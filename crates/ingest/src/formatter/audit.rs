@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use fanwire_fleet::formatter::Lineage;
 use fanwire_log::{Extent, Log, LogError, Stamp};
 use fanwire_model::{Offset, Partition};
 use parking_lot::Mutex;
 
 use super::ledger::Ledger;
-use super::series::Lineage;
 
 /// How far back in each partition a formatter with no ledger looks for stamps. Unbounded, a new
 /// app on a large existing topic would have to read all of it before its first message.

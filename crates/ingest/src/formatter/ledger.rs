@@ -6,10 +6,9 @@
 
 use std::ops::Range;
 
+use fanwire_fleet::formatter::Lineage;
 use fanwire_log::{Stamp, partition_for};
 use fanwire_model::{Offset, Partition, Placement};
-
-use super::series::Lineage;
 
 /// What is known of one app partition.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

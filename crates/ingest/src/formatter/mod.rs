@@ -8,7 +8,6 @@ mod audit;
 mod ledger;
 mod on_demand;
 mod progress;
-mod series;
 mod shift;
 
 use std::collections::BTreeMap;
@@ -16,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_config::{App, Config};
+use fanwire_fleet::formatter::checkpoint_name;
 use fanwire_fleet::{Control, Environment};
 use fanwire_log::{Checkpoint, Log};
 use fanwire_model::{Epoch, Partition};
@@ -84,7 +84,7 @@ impl Formatter {
             meters,
             dead_letter_topic: config.dead_letters.name.clone(),
             group: format!("{}.format.{}", config.prefix(), assignment.app),
-            checkpoint_name: format!("{}.formatted.{}", config.prefix(), assignment.app),
+            checkpoint_name: checkpoint_name(config, &assignment.app),
             assignment,
         }
     }

@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
+use fanwire_fleet::formatter::Lineage;
 use fanwire_log::{Checkpoint, MAX_CHECKPOINT_STATE_BYTES};
 use fanwire_model::wire::GapReason;
 use fanwire_model::{Epoch, Offset, Partition};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, Verified};
-use super::series::Lineage;
 
 const VERSION: u32 = 1;
 

@@ -11,7 +11,7 @@ use fanwire_proto::{
 };
 use reqwest::{Method, RequestBuilder};
 
-use crate::client::coordinator::{Coordinator, CoordinatorFlags};
+use crate::client::coordinator::{Coordinator, CoordinatorFlags, parse};
 use crate::output::print_line;
 use crate::settings::ConfigFile;
 use crate::time::{parse_unix_ms, unix_ms};
@@ -163,10 +163,6 @@ impl Call {
             Self::Rebalance { .. } => replies::rebalancing(parse(reply)?),
         }
     }
-}
-
-fn parse<T: serde::de::DeserializeOwned>(reply: &[u8]) -> Result<T> {
-    serde_json::from_slice(reply).context("the server does not answer like a coordinator")
 }
 
 fn parse_ms(text: &str) -> Result<u64, humantime::DurationError> {

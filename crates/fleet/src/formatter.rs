@@ -1,9 +1,34 @@
-//! The names of the sequences that stamps are compared within.
+//! What formatters leave in the log, and others read: their checkpoints, and the names of the
+//! sequences that their stamps are compared within.
 
-use fanwire_model::{Epoch, Partition};
+use fanwire_config::Config;
+use fanwire_log::Checkpoint;
+use fanwire_model::{Epoch, Offset, Partition};
+use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 const WIDTH_BITS: u64 = u16::MAX as u64;
+
+pub fn checkpoint_name(config: &Config, app: &str) -> String {
+    format!("{}.formatted.{app}", config.prefix())
+}
+
+/// As much of a checkpoint as concerns others than its formatter.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub struct Headway {
+    /// Every output and dead letter of the journal before this offset is in the log.
+    #[serde(skip)]
+    pub next: Offset,
+    pub journal: Epoch,
+    pub truncations: u32,
+}
+
+impl Headway {
+    /// `None` if no formatter wrote the checkpoint.
+    pub fn of(checkpoint: &Checkpoint) -> Option<Self> {
+        Some(Self { next: checkpoint.offset, ..serde_json::from_str(&checkpoint.state).ok()? })
+    }
+}
 
 /// Everything that one app makes of one journal partition, while its offsets keep their meaning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
