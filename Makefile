@@ -4,9 +4,11 @@
 PROFILE ?= release
 LAB = cargo build --locked --profile $(PROFILE) --bins && \
 	cargo run --locked --quiet --profile $(PROFILE) --bin fanwire-lab --
+PYTHON = $(CURDIR)/.services/examples/python/bin/python
 
-.PHONY: test test-rust test-js build-tests lint lint-rust lint-js
-.PHONY: help demo services services-stop recording terminal chaos bench drills install-services
+.PHONY: test test-rust test-js build-tests lint lint-rust lint-js lint-python
+.PHONY: help demo services services-stop recording terminal chaos bench drills fuzz
+.PHONY: install-services install-examples
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -16,7 +18,7 @@ demo: ## Run a simulated fleet on the embedded store, and serve the examples and
 
 test: test-rust test-js ## Run every test
 
-test-rust: install-services build-tests ## Run the Rust tests, against servers of their own; ARGS go to cargo test
+test-rust: install-services install-examples build-tests ## Run the Rust tests, against servers of their own; ARGS go to cargo test
 	scripts/services run cargo test --locked --workspace --no-fail-fast $(ARGS)
 
 test-js: node_modules build-tests ## Run the JavaScript tests; needs chromium on PATH
@@ -27,16 +29,23 @@ test-js: node_modules build-tests ## Run the JavaScript tests; needs chromium on
 build-tests:
 	cargo test --locked --workspace --no-run
 
-lint: lint-js lint-rust ## Run every static check
+lint: lint-js lint-python lint-rust ## Run every static check
 
 lint-js: node_modules ## Check with ESLint and tsc
 	npx --no eslint .
 	npx --no tsc
 
+lint-python: install-examples ## Check the Python examples with ruff and mypy
+	cd examples && $(PYTHON) -m ruff format --check --no-cache . && $(PYTHON) -m ruff check --no-cache .
+	cd examples && $(PYTHON) -m mypy --cache-dir /dev/null .
+
 lint-rust: install-services ## Check with rustfmt, shellcheck and clippy
 	cargo fmt --all --check
 	.services/conda/bin/shellcheck .ci/run $$(find scripts -maxdepth 1 -type f)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	CUSTOM_LIBFUZZER_PATH=unused/libfuzzer.a \
+		cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 
 services: ## Leave Kafka, RabbitMQ, both ActiveMQs, MongoDB and Redis running; `. .services/env` names them
 	@scripts/services up
@@ -61,8 +70,14 @@ bench: install-services ## Measure fan-out beside the peers on PATH; try ARGS=--
 drills: install-services ## Check long absences, reconnect storms, stalled clients and the caches; try ARGS=--help
 	$(LAB) drills $(ARGS)
 
+fuzz: ## Fuzz the parsers; ARGS are the seconds, and then which targets
+	scripts/fuzz $(ARGS)
+
 install-services:
 	@scripts/install-services
+
+install-examples:
+	@scripts/install-examples
 
 node_modules: package-lock.json
 	npm ci --ignore-scripts
