@@ -166,8 +166,8 @@ impl<'a> AppTrial<'a> {
         for ((&number, input), result) in numbers.iter().zip(inputs).zip(results) {
             match result {
                 Ok(Routed::To { channel, payload }) => {
-                    let payload = payload.as_ref().unwrap_or(&input.payload);
-                    self.outputs.add(number, || format!("{channel} {}", excerpt(payload)));
+                    let payload = payload.or_else(|| input.payload.clone()).unwrap_or_default();
+                    self.outputs.add(number, || format!("{channel} {}", excerpt(&payload)));
                     self.channels.insert(channel);
                 }
                 Ok(Routed::Filtered) => self.filtered += 1,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use fanwire_config::{Tcp, dialable};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -91,7 +92,8 @@ impl Terminal {
 fn pinned_to(file: &Path) -> Result<TlsConnector> {
     let certificate = CertificateDer::from_pem_file(file)
         .with_context(|| format!("cannot read {}", file.display()))?;
-    let builder = ClientConfig::builder();
+    let builder = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?;
     let algorithms = builder.crypto_provider().signature_verification_algorithms;
     let verifier = Arc::new(Pinned { certificate, algorithms });
     let config = builder.dangerous().with_custom_certificate_verifier(verifier);

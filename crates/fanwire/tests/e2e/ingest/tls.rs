@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use fanwire_testkit::{Broker, Node, Port, Role, Stack, Terminal, shared, unique};
 use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tempfile::TempDir;
@@ -32,10 +33,13 @@ fn certify(folder: &Path) -> Result<[PathBuf; 3]> {
 
 /// Ends TLS in front of a shared broker, which has none of its own.
 async fn tls_in_front_of(broker: SocketAddr, certificate: &Path, key: &Path) -> Result<SocketAddr> {
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(
-        vec![CertificateDer::from_pem_file(certificate)?],
-        PrivateKeyDer::from_pem_file(key)?,
-    )?;
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(certificate)?],
+            PrivateKeyDer::from_pem_file(key)?,
+        )?;
     let (acceptor, listener) =
         (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await?);
     let address = listener.local_addr()?;

@@ -16,6 +16,7 @@ use fe2o3_amqp::types::definitions::{self, AmqpError, ErrorCondition};
 use fe2o3_amqp::{Connection, Session};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls_platform_verifier::Verifier;
@@ -121,7 +122,11 @@ fn tls(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
             .and_then(Iterator::collect::<Result<Vec<_>, _>>)
             .with_context(|| format!("cannot read {}", path.display()))
     });
-    let (authorities, builder) = (authorities.transpose()?, ClientConfig::builder());
+    let (authorities, builder) = (
+        authorities.transpose()?,
+        ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?,
+    );
     let provider = builder.crypto_provider().clone();
     let verifier = Verifier::new_with_extra_roots(authorities.unwrap_or_default(), provider)?;
     let config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));

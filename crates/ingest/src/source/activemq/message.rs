@@ -7,9 +7,10 @@ use fe2o3_amqp::types::messaging::{self, AmqpValue, Message, MessageId};
 use fe2o3_amqp::types::primitives::Value;
 use serde::{Serialize, Serializer};
 
+use super::nesting::Shallow;
 use crate::source::Raw;
 
-pub type Body = messaging::Body<Value>;
+pub type Body = messaging::Body<Shallow>;
 
 #[derive(Serialize)]
 struct Meta<'a> {
@@ -43,15 +44,19 @@ pub fn unpack(message: Message<Body>) -> Raw {
 /// Text and bytes are untouched. Anything else, such as a JMS map message, has no bytes but JSON.
 fn payload(body: Body) -> Bytes {
     match body {
-        Body::Empty | Body::Value(AmqpValue(Value::Null)) => Bytes::new(),
-        Body::Value(AmqpValue(Value::String(text))) => text.into(),
-        Body::Value(AmqpValue(Value::Binary(bytes))) => bytes.into_vec().into(),
-        Body::Value(AmqpValue(other)) => json(&Json(&other)),
+        Body::Empty => Bytes::new(),
+        Body::Value(AmqpValue(Shallow(value))) => match value {
+            Value::Null => Bytes::new(),
+            Value::String(text) => text.into(),
+            Value::Binary(bytes) => bytes.into_vec().into(),
+            other => json(&Json(&other)),
+        },
         Body::Data(sections) => {
             Vec::from_iter(sections.iter().map(|section| &section.0[..])).concat().into()
         }
         Body::Sequence(sections) => {
-            json(&Json(&Value::List(sections.into_iter().flat_map(|items| items.0).collect())))
+            let items = sections.into_iter().flat_map(|items| items.0);
+            json(&Json(&Value::List(items.map(|Shallow(item)| item).collect())))
         }
     }
 }
@@ -123,12 +128,14 @@ mod tests {
     #[test]
     fn a_body_of_every_shape_has_a_payload() {
         let map = [(Value::Int(7), Value::Double(f64::NAN.into())), ("a".into(), Value::Long(-1))];
+        let value = |value| Body::Value(AmqpValue(Shallow(value)));
+        let section = || AmqpSequence(vec![Shallow(Value::Bool(true))]);
         let bodies = [
             (Body::Empty, ""),
             (Body::Data([&b"-0."[..], b"00"].into_iter().map(Data::from).collect()), "-0.00"),
-            (Body::Value(AmqpValue("\"ö".into())), "\"ö"),
-            (Body::Value(AmqpValue(Value::Map(map.into_iter().collect()))), r#"{"7":null,"a":-1}"#),
-            (Body::Sequence(vec![AmqpSequence(vec![Value::Bool(true)]); 2].into()), "[true,true]"),
+            (value("\"ö".into()), "\"ö"),
+            (value(Value::Map(map.into_iter().collect())), r#"{"7":null,"a":-1}"#),
+            (Body::Sequence(vec![section(), section()].into()), "[true,true]"),
         ];
         for (body, expected) in bodies {
             assert_eq!(payload(body), expected);
@@ -138,7 +145,9 @@ mod tests {
     #[test]
     fn a_bare_redelivery_is_marked_and_has_the_meta_of_any_other() {
         let header = Header { delivery_count: 1, ..Header::default() };
-        let raw = unpack(Message::builder().header(header).body(Body::Empty).build());
+        let raw = unpack(
+            Message::builder().header(header).data(Vec::new()).build().map_body(|_| Body::Empty),
+        );
         assert!(raw.redelivered && raw.id.is_none());
         let meta = r#"{"routing_key":null,"headers":{},"correlation_id":null,"group_id":null}"#;
         assert_eq!(raw.meta.unwrap(), meta);

@@ -3,6 +3,7 @@
 mod connection;
 mod credit;
 mod message;
+mod nesting;
 
 use std::time::Duration;
 

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use anyhow::Context;
 use fanwire_config::TlsFiles;
 use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
@@ -48,7 +49,10 @@ fn read(TlsFiles { certificate, private_key }: &TlsFiles) -> anyhow::Result<TlsA
         .with_context(|| format!("cannot read {}", certificate.display()))?;
     let key = PrivateKeyDer::from_pem_file(private_key)
         .with_context(|| format!("cannot read {}", private_key.display()))?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
     let config = config.context("`cert_file` and `private_key_file` are not a usable pair")?;
     Ok(Arc::new(config).into())
 }
