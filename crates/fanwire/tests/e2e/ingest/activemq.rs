@@ -27,10 +27,10 @@ fn classic() -> Flavour {
 
 /// A backlog waits in the queue. Of two replicas, the consuming one is frozen in mid-stream and
 /// thawed, its successor is killed in mid-stream, and then the first is stopped in mid-stream.
-/// Redeliveries are dropped by the ids that the broker gave.
-async fn two_replicas_take_turns(Flavour { broker, url, .. }: Flavour) -> Result<()> {
+async fn two_replicas_take_turns(Flavour { broker, url, .. }: Flavour, id: &str) -> Result<()> {
     let (producer, queue) = (Stomp::connect(&url).await?, unique("raw"));
-    let config = pass_through(&kafka_alone(), &(broker.source(&url, &queue) + "\nprefetch = 100"));
+    let source = format!("{}\nprefetch = 100\n{id}", broker.source(&url, &queue));
+    let config = pass_through(&kafka_alone(), &source);
     let messages = numbered(0..4000);
     producer.publish(&queue, &messages[..100]).await?;
     let edge = Node::start(Role::Edge, &config).await?;
@@ -60,12 +60,13 @@ async fn two_replicas_take_turns(Flavour { broker, url, .. }: Flavour) -> Result
 
 #[tokio::test]
 async fn two_replicas_take_turns_on_artemis() -> Result<()> {
-    two_replicas_take_turns(artemis()).await
+    // Artemis gives a STOMP message no id, where Classic does.
+    two_replicas_take_turns(artemis(), "id = '.n'").await
 }
 
 #[tokio::test]
 async fn two_replicas_take_turns_on_classic() -> Result<()> {
-    two_replicas_take_turns(classic()).await
+    two_replicas_take_turns(classic(), "").await
 }
 
 /// The queue does not exist until the source attaches, and keeps what comes while it is away.

@@ -76,7 +76,7 @@ async fn each_bad_request_is_refused_with_its_cause() -> Result<()> {
     }
     expect_refusal(post("/v1/apps/nope/channels/room"), 404, "`nope`").await?;
     expect_refusal(post("/v1/sources/nope"), 404, "`nope`").await?;
-    expect_refusal(post("/v1/sources/queue"), 400, "RabbitMQ").await?;
+    expect_refusal(post("/v1/sources/queue"), 400, "another type").await?;
     expect_refusal(post("/v2"), 404, "no such path").await?;
     expect_refusal(node.api(Method::GET, room), 405, "method").await?;
     expect_refusal(post("/v1/apps/chat/channels/a//b"), 400, "empty segment").await?;

@@ -252,12 +252,12 @@ async fn binary_publisher() -> Result<Rabbit> {
 async fn properties_that_are_not_text_hold_nothing_up() -> Result<()> {
     let (rabbit, queue) = (binary_publisher().await?, unique("raw"));
     rabbit.declare(&queue, "classic").await?;
-    let (channel, options) = (rabbit.channel(), Default::default());
-    let keys = [queue.clone(), format!("{queue}~~~")];
-    for key in &keys {
-        let (queue, exchange) = (queue.as_str().into(), "amq.direct".into());
-        channel.queue_bind(queue, exchange, key.as_str().into(), options, <_>::default()).await?;
-    }
+    let (channel, keys) = (rabbit.channel(), [queue.clone(), format!("{queue}~~~")]);
+    let name = || queue.as_str().into();
+    channel
+        .exchange_declare(name(), lapin::ExchangeKind::Fanout, <_>::default(), <_>::default())
+        .await?;
+    channel.queue_bind(name(), name(), "".into(), <_>::default(), <_>::default()).await?;
     let format = "format = '[.n, $meta.routing_key[-3:], $meta.headers.h]'\npublic = true";
     let config =
         config(&kafka_alone(), &shared::rabbitmq(), &queue).replace("public = true", format);
@@ -266,13 +266,11 @@ async fn properties_that_are_not_text_hold_nothing_up() -> Result<()> {
 
     let header = |name: &str, value| FieldTable::from(BTreeMap::from([(name.into(), value)]));
     let one = || AMQPValue::LongInt(1);
-    let deep = (0..200).fold(one(), |inner, _| AMQPValue::FieldTable(header("h", inner)));
     let plain = || BasicProperties::default().with_headers(header("h", one()));
     let sent = [
         (0, &keys[0], plain().with_priority(1).with_correlation_id("~~~".into())),
         (1, &keys[1], plain()),
         (2, &keys[0], plain().with_headers(header("~~~", one()))),
-        (3, &keys[0], plain().with_headers(header("h", deep))),
         (4, &keys[0], plain().with_message_id("a~~~".into())),
         (4, &keys[0], plain().with_message_id("a~~~".into())),
         (4, &keys[0], plain().with_message_id("~~~a".into())),
@@ -280,9 +278,8 @@ async fn properties_that_are_not_text_hold_nothing_up() -> Result<()> {
     ];
     for (n, key, properties) in sent {
         let (key, payload) = (key.as_str().into(), format!(r#"{{"ch":"c","n":{n}}}"#));
-        let exchange = "amq.direct".into();
         channel
-            .basic_publish(exchange, key, <_>::default(), payload.as_bytes(), properties)
+            .basic_publish(name(), key, <_>::default(), payload.as_bytes(), properties)
             .await?
             .await?;
     }
@@ -291,7 +288,6 @@ async fn properties_that_are_not_text_hold_nothing_up() -> Result<()> {
         json!([0, end, 1]),
         json!([1, "??\u{1}", 1]),
         json!([2, end, null]),
-        json!([3, end, null]),
         json!([4, end, 1]),
         json!([4, end, 1]),
         json!([5, end, 1]),

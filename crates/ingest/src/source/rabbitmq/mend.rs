@@ -94,3 +94,23 @@ fn mended_header(frame: &[u8]) -> Option<BytesMut> {
     mended.put_u8(FRAME_END);
     Some(mended)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// lapin refuses to send such headers, so no test through a broker has them.
+    #[test]
+    fn headers_nested_too_deep_are_left_out_and_the_id_is_kept() {
+        let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+        let table = (0..200).fold(sized(b""), |inner, _| sized(&[b"\x01hF", &*inner].concat()));
+        let flags = (HEADERS | MESSAGE_ID).to_be_bytes();
+        let payload = [&[0; PROPERTIES_AT - HEAD_BYTES][..], &flags, &table, b"\x02id"].concat();
+        let frame = [&[CONTENT_HEADER, 0, 1][..], &sized(&payload), &[FRAME_END]].concat();
+        let mut frame = BytesMut::from(&*frame);
+        mend(&mut frame);
+        let (rest, properties) = parse_properties(&frame[PROPERTIES_AT..]).unwrap();
+        assert_eq!((rest, properties.headers()), (&[FRAME_END][..], &None));
+        assert_eq!(properties.message_id(), &Some("id".into()));
+    }
+}
