@@ -44,8 +44,7 @@ lint-rust: install-services ## Check with rustfmt, shellcheck and clippy
 	.services/conda/bin/shellcheck .ci/run $$(find scripts -maxdepth 1 -type f)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	CUSTOM_LIBFUZZER_PATH=unused/libfuzzer.a \
-		cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 
 services: ## Leave Kafka, RabbitMQ, both ActiveMQs, MongoDB and Redis running; `. .services/env` names them
 	@scripts/services up

@@ -10,6 +10,9 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use serde_json::json;
 
+/// A record's key and payload, and the channel that it should arrive on.
+type Foreign<'a> = (Option<&'a [u8]>, Option<&'a [u8]>, &'a str);
+
 /// A message as a subscriber should see it.
 #[derive(Clone, PartialEq)]
 struct Seen {
@@ -70,12 +73,8 @@ impl Topic {
         Node::start(role, &stack.config(&app)).await
     }
 
-    /// Sends one batch. Each record comes with the channel that it should arrive on.
-    async fn send(
-        &self,
-        producer: &FutureProducer,
-        records: &[(Option<&[u8]>, Option<&[u8]>, &str)],
-    ) -> Result<Vec<Seen>> {
+    /// Sends one batch.
+    async fn send(&self, producer: &FutureProducer, records: &[Foreign<'_>]) -> Result<Vec<Seen>> {
         let mut deliveries = Vec::new();
         for &(key, payload, _) in records {
             let record = FutureRecord { key, payload, ..FutureRecord::to(&self.name) };
@@ -173,7 +172,7 @@ async fn any_key_codec_and_transaction_reads_the_same_every_way() -> Result<()> 
 
     let plain = producer(&[])?;
     let (long, deep) = ("k".repeat(3000), ["d"; 200].join("/"));
-    let odd: [(Option<&[u8]>, Option<&[u8]>, &str); 9] = [
+    let odd: [Foreign<'_>; 9] = [
         (None, None, "%"),
         (None, Some(b"no key"), "%"),
         (Some(b"\0\0\0\x2a\xff"), Some(b"\xfe\0"), "%00%00%00%2A%FF"),

@@ -29,8 +29,11 @@ pub(super) async fn run(log: Log, stream: Stream, archive: Arc<dyn Archive>) {
             sleep(INTERVAL).await;
         }
     };
+    if stream.kind != StreamKind::App {
+        return history.await;
+    }
     let channels = async {
-        while stream.kind == StreamKind::App {
+        loop {
             sleep(CHANNELS_INTERVAL).await;
             let spent_before_ms = unix_ms() - millis(CHANNELS_GRACE);
             let sweep = sweep_channels(&log, &stream, &archive, spent_before_ms);
