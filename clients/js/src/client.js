@@ -193,7 +193,7 @@ export class Fanwire {
         this.#enter("connected");
       },
       received: (frame) => frame.op === "notice" && this.#events.emit("notice", frame.data),
-      dropped: (error) => this.#enter("reconnecting", error),
+      dropped: (error, isExtra) => this.#enter(isExtra ? this.#state : "reconnecting", error),
       stopped: (error) => this.#stop(error),
     };
     const sharing = new Sharing({ url, WebSocket, reviver, tokens: this.#tokens }, observer, credit);

@@ -1,5 +1,5 @@
 import { backoffMs } from "./backoff.js";
-import { FanwireError } from "./error.js";
+import { FanwireError, report } from "./error.js";
 import { expiryMs } from "./tokens.js";
 
 /** @import { Frame, Refused, Welcome } from "./wire.js" */
@@ -16,7 +16,8 @@ import { expiryMs } from "./tokens.js";
  * @typedef {object} Observer
  * @property {(welcome: Welcome) => void} opened
  * @property {(frame: Frame) => void} received Any frame but a reply.
- * @property {(cause: unknown) => void} dropped Requests in flight get no reply. A retry follows.
+ * @property {(cause: unknown, isExtra?: boolean) => void} dropped Requests in flight get no reply.
+ *   A retry follows.
  * @property {(cause: FanwireError) => void} stopped Retrying would not help.
  */
 
@@ -122,7 +123,7 @@ export class Connection {
       /** @type {WebSocket} */
       const socket = (attempt.socket = new WebSocket(url));
       socket.onopen = () => this.send({ op: "hello", token: attempt.token });
-      socket.onmessage = ({ data }) => this.#receive(JSON.parse(data, reviver));
+      socket.onmessage = ({ data }) => this.#receive(parse(data, reviver));
       socket.onclose = ({ code, reason }) => this.#closed(code, reason);
       // Node's own WebSocket follows a failed handshake with no `close`.
       socket.onerror = () => attempt === this.#attempt && !this.isOpen && this.#closed(1006, "");
@@ -229,5 +230,19 @@ export class Connection {
       socket.onopen = socket.onmessage = socket.onclose = null;
       socket.close();
     }
+  }
+}
+
+/**
+ * A frame that was dropped would be a message lost, and a credit that never returns.
+ * @param {string} text
+ * @param {Settings["reviver"]} reviver
+ */
+function parse(text, reviver) {
+  try {
+    return JSON.parse(text, reviver);
+  } catch (error) {
+    report(error);
+    return JSON.parse(text);
   }
 }

@@ -16,7 +16,7 @@ export class Sharing {
 
   /**
    * @param {Settings} settings
-   * @param {Observer} observer Of the first socket, and of any that stops.
+   * @param {Observer} observer Of the first socket, and of any that drops or stops.
    * @param {number} credit
    */
   constructor(settings, observer, credit) {
@@ -93,7 +93,8 @@ export class Sharing {
   }
 
   #addLane() {
-    const lane = new Lane(this.#settings, { stopped: this.#observer.stopped }, () => {
+    const { dropped, stopped } = this.#observer;
+    const lane = new Lane(this.#settings, { dropped: (cause) => dropped(cause, true), stopped }, () => {
       lane.connection.close();
       this.lanes = this.lanes.filter((other) => other !== lane);
     });

@@ -91,8 +91,8 @@ export class Subscription {
     while (await inbox.filled()) {
       for (let message; (message = inbox.take()); ) {
         try {
-          const result = onMessage(message);
-          if (result instanceof Promise) await result;
+          const result = /** @type {PromiseLike<unknown> | undefined} */ (onMessage(message));
+          if (result?.then) await result;
         } catch (error) {
           report(error);
         }
