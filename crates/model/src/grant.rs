@@ -20,7 +20,8 @@ impl Claims {
     pub fn text_of(value: &Value) -> Option<String> {
         match value {
             Value::String(text) if !text.is_empty() => Some(text.clone()),
-            Value::Number(number) => Some(number.to_string()),
+            // A longer integer is read as a float, and its neighbours as the same one.
+            Value::Number(number) if !number.is_f64() => Some(number.to_string()),
             _ => None,
         }
     }

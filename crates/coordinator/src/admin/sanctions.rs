@@ -11,6 +11,8 @@ use tracing::info;
 use super::{Admin, Result, check_limit};
 
 const DEFAULT_PAGE: u32 = 100;
+/// In 2001. Less than this was meant as seconds.
+const EARLIEST_MS: i64 = 1_000_000_000_000;
 
 impl Admin {
     pub async fn ban(&self, BanRequest { user, reason, until_ms }: BanRequest) -> Result<Recorded> {
@@ -43,6 +45,9 @@ impl Admin {
         }
         let user = (!request.everyone).then_some(request.user.as_str());
         let issued_before_ms = request.issued_before_ms.unwrap_or_else(unix_ms);
+        if issued_before_ms < EARLIEST_MS {
+            return Err(ErrorCode::BadRequest.because("the time must be in Unix milliseconds"));
+        }
         self.environment.control.revoke(user, issued_before_ms).await.map_err(refusal)?;
         info!(user, issued_before_ms, "revoked tokens");
         Ok(RevokeReply { issued_before_ms })

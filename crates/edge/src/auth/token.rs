@@ -19,6 +19,7 @@ use super::jwks::Jwks;
 
 /// How far the issuer's clock may be ahead of ours. `exp` gets no such allowance.
 const CLOCK_SKEW_SECONDS: u64 = 30;
+const MAX_ISSUER_LEAD_MS: i64 = 300_000;
 const MAX_USER_BYTES: usize = 256;
 
 pub struct Verifier {
@@ -95,7 +96,17 @@ impl Identity {
         if user.as_ref().is_some_and(|user| user.len() > MAX_USER_BYTES) {
             return Err(TokenError::Invalid("the token's `sub` is longer than 256 bytes"));
         }
+        // No admin URL could name the dots, so no ban could.
+        if !sub.is_null() && matches!(user.as_deref(), None | Some("." | "..")) {
+            return Err(TokenError::Invalid("the token's `sub` is not a name or a 64-bit integer"));
+        }
         let ms = |seconds: f64| (seconds * 1000.0) as i64;
+        // It would outlast every revocation.
+        if iat.is_some_and(|iat| ms(iat) > unix_ms() + MAX_ISSUER_LEAD_MS) {
+            return Err(TokenError::Invalid(
+                "the token's `iat` is in the future, or not in seconds",
+            ));
+        }
         Ok(Self {
             user: user.map(Arc::from),
             expires_ms: ms(exp),
@@ -246,6 +257,20 @@ fn explain(error: &ErrorKind) -> TokenError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn claims_that_would_merge_users_or_escape_sanctions_are_refused() {
+        let user = |claims: &str| {
+            let claims = RawValue::from_string(format!(r#"{{"exp":1,{claims}}}"#)).unwrap();
+            Identity::from_claims(claims).map(|identity| identity.user)
+        };
+        assert_eq!(user(r#""sub":18446744073709551615"#), Ok(Some(u64::MAX.to_string().into())));
+        assert_eq!(user(&format!(r#""iat":{}"#, unix_ms() / 1000)), Ok(None));
+        assert!(user(&format!(r#""iat":{}"#, unix_ms())).is_err());
+        for sub in ["108204268033311374519", "true", "\"\"", "\"..\""] {
+            assert!(user(&format!(r#""sub":{sub}"#)).is_err(), "{sub}");
+        }
+    }
 
     #[test]
     fn no_string_in_a_header_is_parsed_as_json() {

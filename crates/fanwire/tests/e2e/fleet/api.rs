@@ -57,6 +57,7 @@ async fn bad_requests_are_refused(fleet: &Fleet) -> Result<()> {
     for (method, path, body, status) in [
         (Method::POST, "users/ann/ban", r#"{"untill_ms": 1}"#, 400),
         (Method::POST, "users/ann/ban", r#"{"until_ms": 1900000000}"#, 400),
+        (Method::POST, "users/ann/revoke", r#"{"issued_before_ms": 1700000000}"#, 400),
         (Method::POST, "users/ann/ban?until_ms=1", "", 400),
         (Method::GET, "users/ann/ban", "", 405),
         (Method::POST, "users/ann/send", r#"1,"op":"ok""#, 400),
@@ -142,7 +143,12 @@ async fn grpcurl_makes_each_call(fleet: &Fleet) -> Result<()> {
         ("ListBans", json!({}), "/bans/0/user", json!("ann")),
         ("Unban", ann, "", json!({})),
         ("ListBans", json!({}), "/bans", json!([])),
-        ("Revoke", json!({"user": "ann", "issued_before_ms": 5}), "/issuedBeforeMs", json!("5")),
+        (
+            "Revoke",
+            json!({"user": "ann", "issued_before_ms": 1u64 << 40}),
+            "/issuedBeforeMs",
+            json!("1099511627776"),
+        ),
         ("Rebalance", json!({}), "/outcome/edgesAnswered", json!(2)),
         ("Drain", edge.clone(), "/edgesAnswered", json!(1)),
         ("Undrain", edge, "/edgesAnswered", json!(1)),
