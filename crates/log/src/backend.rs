@@ -37,6 +37,8 @@ pub(crate) trait Backend: Send + Sync {
     async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>>;
 
     async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()>;
+
+    fn release_checkpoints(&self, _name: &str) {}
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

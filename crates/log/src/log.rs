@@ -205,4 +205,10 @@ impl Log {
         let key = CheckpointKey { name, topic, partition };
         persist(|| self.backend.save_checkpoint(key, checkpoint)).await
     }
+
+    /// Closes the client that `name`'s checkpoints went through. A save that is still on its way
+    /// may then land after a later one.
+    pub fn release_checkpoints(&self, name: &str) {
+        self.backend.release_checkpoints(name);
+    }
 }

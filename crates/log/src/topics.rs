@@ -28,6 +28,10 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub fn is_unwritten(&self) -> bool {
+        self.end.iter().all(|(_, end)| end == 0)
+    }
+
     pub fn start_cursor(&self) -> Cursor {
         Cursor { epoch: self.epoch.clone(), next: self.start.clone() }
     }

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 /// The longest first line that can be a key.
 pub const MAX_KEY_BYTES: usize = 1024;
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
+pub const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// How the messages that follow the key are told apart.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

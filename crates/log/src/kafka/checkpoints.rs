@@ -63,6 +63,10 @@ impl Checkpoints {
         self.request(key.name, move |client| Ok(client.commit(&commit, CommitMode::Sync)?)).await
     }
 
+    pub fn release(&self, name: &str) {
+        self.groups.lock().remove(name);
+    }
+
     /// Blocks on a thread that no runtime waits for, since a commit takes no timeout.
     async fn request<T: Send + 'static>(
         &self,

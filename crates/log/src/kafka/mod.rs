@@ -107,6 +107,10 @@ impl Backend for Kafka {
     async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()> {
         self.checkpoints.save(key, checkpoint).await
     }
+
+    fn release_checkpoints(&self, name: &str) {
+        self.checkpoints.release(name);
+    }
 }
 
 impl From<KafkaError> for LogError {

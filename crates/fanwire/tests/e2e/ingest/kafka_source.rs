@@ -152,6 +152,28 @@ async fn a_kill_repeats_nothing_and_what_expired_unread_is_a_gap() -> Result<()>
 }
 
 #[tokio::test]
+async fn a_late_topic_is_read_whole_and_lost_offsets_are_a_gap() -> Result<()> {
+    let (kafka, topic, stack) = (kafka()?, unique("theirs"), kafka_alone());
+    let config = pass_through(&stack, &source(&topic, ""));
+    let (edge, mut ingest) =
+        tokio::try_join!(Node::start(Role::Edge, &config), Node::start(Role::Ingest, &config))?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    await_log(&ingest, "reach the source's topic").await?;
+    ingest.freeze()?;
+    kafka.create_topic(&topic, 1).await?;
+    produce(&kafka, &topic, &numbered(0..5)).await?;
+    ingest.thaw()?;
+    expect(&mut client, &numbered(0..5)).await?;
+
+    assert!(ingest.stop().await?.success());
+    ingest.configure(&pass_through(&stack, &source(&topic, &format!("group = '{topic}'"))))?;
+    ingest.restart().await?;
+    assert_eq!(client.expect("gap").await?["reason"], "skipped");
+    produce(&kafka, &topic, &numbered(5..6)).await?;
+    expect(&mut client, &numbered(5..6)).await
+}
+
+#[tokio::test]
 async fn one_replica_reads_and_the_other_takes_over_from_a_frozen_one() -> Result<()> {
     let (kafka, topic) = (kafka()?, unique("theirs"));
     kafka.create_topic(&topic, 2).await?;

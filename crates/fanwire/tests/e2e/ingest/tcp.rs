@@ -28,9 +28,12 @@ async fn lines_arrive_however_they_are_cut_and_what_is_not_a_line_is_a_dead_lett
     let mut terminal = Terminal::open(port.address()).await?;
     terminal.send_in_pieces(stream.as_bytes(), &mut Rng::with_seed(1)).await?;
     assert_eq!(terminal.hang_up().await?, "");
+    let mut saved = Terminal::connect(port.address()).await?;
+    saved.send("\u{feff}saved\r\n".as_bytes()).await?;
+    saved.hang_up().await?;
     feed(&node, "raw", "the next\n").await?;
     expect(&mut client, &lines).await?;
-    expect(&mut client, &["the next"]).await?;
+    expect(&mut client, &["saved", "the next"]).await?;
 
     let letters = dead_letters(&stack, 2).await?;
     assert!(letters[0].payload == [b'x'; 40] && letters[0].reason().contains("max_message_size"));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use fanwire_config::KafkaSource;
-use fanwire_log::{Checkpoint, Log, Page};
+use fanwire_log::{Checkpoint, Extent, Log, Page};
 use fanwire_model::{Cursor, Epoch, Offset, Partition, Placement, Positions};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -53,30 +53,25 @@ impl Progress {
 }
 
 impl<'a> Bookmarks<'a> {
-    /// Loads the checkpoints, or fixes where a new source begins, and signs them.
-    /// `last_read` is the epoch that this replica last read the topic in.
+    /// Loads the checkpoints and signs them. Where there are none, it calls for the `beginning`.
     pub async fn take_over(
         cluster: &'a Log,
         settings: &'a KafkaSource,
-        last_read: Option<Epoch>,
+        beginning: impl AsyncFnOnce(&Extent) -> anyhow::Result<Positions>,
     ) -> anyhow::Result<Self> {
-        let KafkaSource { group, topic, backfill, .. } = settings;
+        let KafkaSource { group, topic, .. } = settings;
         let extent = cluster.extent(topic).await?;
         let first = cluster.load_checkpoint(group, topic, 0).await?;
         // A partition that was added later is read from its beginning.
-        let mut next = if first.is_none() && !backfill { extent.end } else { extent.start };
+        let mut next = if first.is_none() { beginning(&extent).await? } else { extent.start };
         for partition in 0..next.len() as Partition {
             if let Some(checkpoint) = cluster.load_checkpoint(group, topic, partition).await? {
                 next.set(partition, checkpoint.offset);
             }
         }
         // Offsets that Kafka's own tools have set carry no state, and are of the topic as it is.
-        let epoch = first.map(|first| match first.state.split_once(' ') {
-            Some((epoch, _reader)) => epoch.into(),
-            None => extent.epoch.clone(),
-        });
-        // A deleted topic takes its checkpoints along. The old epoch then brings about a gap.
-        let epoch = epoch.or(last_read).unwrap_or(extent.epoch);
+        let signed = first.as_ref().and_then(|first| first.state.split_once(' '));
+        let epoch = signed.map_or(extent.epoch, |(epoch, _reader)| epoch.into());
         let bookmarks = Self {
             cluster,
             settings,

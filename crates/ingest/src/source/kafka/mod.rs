@@ -8,14 +8,16 @@
 mod bookmarks;
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use fanwire_config::KafkaSource;
-use fanwire_log::{DUPLICATE_WINDOW, Entry, Followed, KafkaSettings, Log, Membership, Record};
-use fanwire_model::{Cursor, Epoch, Offset, Partition, Placement};
-use parking_lot::Mutex;
+use fanwire_log::{
+    DUPLICATE_WINDOW, Entry, Extent, Followed, KafkaSettings, Log, LogError, Membership, Record,
+};
+use fanwire_model::{Cursor, Epoch, Offset, Partition, Placement, Positions};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -45,10 +47,9 @@ pub async fn run(journal: &Journal, settings: &KafkaSource, stop: &CancellationT
     let connecting = persist("use the source's Kafka settings", || async { connect(settings) });
     let Some(cluster) = stop.run_until_cancelled(connecting).await else { return };
     let mut membership = cluster.join(&format!("{}.turn", settings.group), &settings.topic);
-    let reader = Reader { journal, settings, cluster, last_read: Mutex::default() };
     // The group says nothing of a topic that is missing or out of reach.
-    let finding = persist("reach the source's topic", || reader.cluster.extent(&settings.topic));
-    stop.run_until_cancelled(finding).await;
+    let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await else { return };
+    let reader = Reader { journal, settings, cluster, first_seen };
     while stop.run_until_cancelled(await_turn(&mut membership, true)).await.is_some() {
         let turn = stop.child_token();
         let work = async {
@@ -65,6 +66,22 @@ pub async fn run(journal: &Journal, settings: &KafkaSource, stop: &CancellationT
             () = work => {}
             never = lose_turn => match never {},
         }
+    }
+}
+
+/// Where a new source begins. All of a topic that had to be waited for is newer than the source.
+async fn find(cluster: &Log, settings: &KafkaSource) -> Cursor {
+    let was_missing = AtomicBool::new(false);
+    let reach = || async {
+        let extent = cluster.extent(&settings.topic).await;
+        was_missing.fetch_or(matches!(extent, Err(LogError::Missing(_))), Relaxed);
+        extent
+    };
+    let extent = persist("reach the source's topic", reach).await;
+    if settings.backfill || was_missing.into_inner() {
+        extent.start_cursor()
+    } else {
+        extent.end_cursor()
     }
 }
 
@@ -85,7 +102,7 @@ struct Reader<'a> {
     journal: &'a Journal,
     settings: &'a KafkaSource,
     cluster: Log,
-    last_read: Mutex<Option<Epoch>>,
+    first_seen: Cursor,
 }
 
 impl Reader<'_> {
@@ -93,9 +110,8 @@ impl Reader<'_> {
     async fn read(&self, stop: &CancellationToken) -> anyhow::Result<()> {
         let taking_over = async {
             let partitions = self.journal.partitions().await?;
-            let last_read = self.last_read.lock().clone();
-            let bookmarks = Bookmarks::take_over(&self.cluster, self.settings, last_read).await?;
-            *self.last_read.lock() = Some(bookmarks.cursor().epoch);
+            let beginning = async |topic: &Extent| self.begin(topic).await;
+            let bookmarks = Bookmarks::take_over(&self.cluster, self.settings, beginning).await?;
             anyhow::Ok((partitions, bookmarks))
         };
         let Some(taken) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
@@ -111,12 +127,31 @@ impl Reader<'_> {
         };
         let Some(cursor) = past_gap else { return Ok(()) };
         let skip = async {
-            let (writer, mark) =
-                (self.journal.log.writer()?, Record { gap: true, ..<_>::default() });
-            writer.append(&self.journal.topic, 0, mark).await?.await?;
+            self.mark_gap().await?;
             bookmarks.skip_to(cursor).await
         };
         stop.run_until_cancelled(skip).await.unwrap_or(Ok(()))
+    }
+
+    /// Where to read from with no checkpoints. A source that has journalled before has lost them.
+    async fn begin(&self, topic: &Extent) -> anyhow::Result<Positions> {
+        let has_read = !self.journal.log.extent(&self.journal.topic).await?.is_unwritten();
+        if has_read {
+            warn!(group = self.settings.group, "the group's offsets are gone; marking a gap");
+            self.mark_gap().await?;
+        }
+        let mut next = topic.start.clone();
+        if topic.epoch == self.first_seen.epoch {
+            // What it read before may have left the duplicate window.
+            let from = if has_read { &topic.end } else { &self.first_seen.next };
+            from.iter().for_each(|(partition, offset)| next.advance(partition, offset));
+        }
+        Ok(next)
+    }
+
+    async fn mark_gap(&self) -> fanwire_log::Result<()> {
+        let (writer, mark) = (self.journal.log.writer()?, Record { gap: true, ..<_>::default() });
+        writer.append(&self.journal.topic, 0, mark).await?.await.map(drop)
     }
 
     /// Returns where the topic goes on after its first gap.

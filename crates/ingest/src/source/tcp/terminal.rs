@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanwire_config::Tcp;
-use fanwire_model::framing::{Deframer, Frame};
+use fanwire_model::framing::{BOM, Deframer, Frame, Framing};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -138,9 +138,18 @@ impl Terminal {
             let payload = Some(Bytes::copy_from_slice(payload));
             Raw { payload, meta: Some(meta.clone()), flaw, ..Raw::default() }
         };
+        // As a saved file has, when it is sent after the key.
+        let mut may_have_bom = self.settings.framing == Framing::Lines;
         let Err(ending): Result<Infallible, _> = async {
             loop {
-                let next = match self.frame(reader, &mut deframer).await? {
+                let mut frame = self.frame(reader, &mut deframer).await?;
+                if std::mem::take(&mut may_have_bom)
+                    && let Frame::Message(line) = &mut frame
+                    && line.starts_with(BOM)
+                {
+                    *line = line.slice(BOM.len()..);
+                }
+                let next = match frame {
                     Frame::Key(message) | Frame::Message(message) if message.is_empty() => continue,
                     Frame::Key(message) | Frame::Message(message) => raw(&message, None),
                     Frame::TooLong(start) => raw(&start, Some(too_long(&self.settings))),
