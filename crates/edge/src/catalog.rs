@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_config::{Config, ConfigWatch};
-use fanwire_log::{Followed, Follower};
+use fanwire_fleet::formatter::{checkpoint_name, enrol};
+use fanwire_log::{Extent, Followed, Follower, Log, LogError};
 use futures_util::future::join_all;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
@@ -83,9 +84,8 @@ impl Catalog {
     async fn start_added(&mut self, config: &Config) -> bool {
         let log = &self.context.log;
         let added = config.apps.iter().filter(|(name, _)| !self.served.contains_key(*name));
-        let found = added.map(async |(name, app)| {
-            (name, &app.topic.name, log.ensure(&config.topic_spec(&app.topic)).await)
-        });
+        let found = added
+            .map(async |(name, app)| (name, &app.topic.name, prepare(log, config, name).await));
         let (issued_before, mut problem) = (self.ids_issued, None);
         for (name, topic, extent) in join_all(found.collect::<Vec<_>>()).await {
             let head = match extent {
@@ -130,6 +130,26 @@ impl Catalog {
         self.shards.broadcast(Live::Rules(Arc::clone(&rules))).await;
         self.context.set_rules(rules);
     }
+}
+
+/// Makes sure of the app's topic, and of where its formatter begins. Ingest may learn of a new app
+/// later than this edge, and "from now" would then come after the first subscriptions.
+async fn prepare(log: &Log, config: &Config, name: &str) -> Result<Extent, LogError> {
+    let app = &config.apps[name];
+    let extent = log.ensure(&config.topic_spec(&app.topic)).await?;
+    let may_be_new = !app.topic.ours || extent.is_unwritten();
+    if let Some(formatter) = app.formatter.as_ref().filter(|it| may_be_new && !it.backfill) {
+        let (topic, checkpoints) =
+            (&config.sources[&formatter.source].journal.name, checkpoint_name(config, name));
+        let journal = match log.extent(topic).await {
+            // A new source accepts nothing until ingest has enrolled its apps.
+            Err(LogError::Missing(_)) => return Ok(extent),
+            journal => journal?,
+        };
+        enrol(log, &checkpoints, topic, &journal.end, "").await?;
+        log.release_checkpoints(&checkpoints);
+    }
+    Ok(extent)
 }
 
 /// Waits for a shard that is busy, but a shard never waits for a client.

@@ -2,8 +2,8 @@
 //! sequences that their stamps are compared within.
 
 use fanwire_config::Config;
-use fanwire_log::Checkpoint;
-use fanwire_model::{Epoch, Offset, Partition};
+use fanwire_log::{Checkpoint, Log};
+use fanwire_model::{Epoch, Offset, Partition, Positions};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -11,6 +11,31 @@ const WIDTH_BITS: u64 = u16::MAX as u64;
 
 pub fn checkpoint_name(config: &Config, app: &str) -> String {
     format!("{}.formatted.{app}", config.prefix())
+}
+
+/// Fixes where a new app begins in its journal, and tells whether the app was new.
+///
+/// `beginning` must have been read before the call, so that the loser of a race saves an early
+/// position, which costs only a replay.
+pub async fn enrol(
+    log: &Log,
+    checkpoint_name: &str,
+    journal: &str,
+    beginning: &Positions,
+    state: &str,
+) -> fanwire_log::Result<bool> {
+    let load = |partition| log.load_checkpoint(checkpoint_name, journal, partition);
+    if load(0).await?.is_some() {
+        return Ok(false);
+    }
+    // Partition 0 stands for the whole app, so it is saved last.
+    for partition in (0..beginning.len() as Partition).rev() {
+        if load(partition).await?.is_none() {
+            let checkpoint = Checkpoint { offset: beginning.get(partition), state: state.into() };
+            log.save_checkpoint(checkpoint_name, journal, partition, &checkpoint).await?;
+        }
+    }
+    Ok(true)
 }
 
 /// As much of a checkpoint as concerns others than its formatter.

@@ -73,10 +73,11 @@ async fn apps_are_added_changed_and_removed_without_disturbing_the_rest() -> Res
     ingest.feed("raw", &["1", "2"]).await?;
 
     let others = app("past", "backfill = true") + &app("broken", "topic = 'no-such-topic'");
-    write_team(&[&ingest, &edge], &(app("fresh", "") + &others))?;
-    logged(&ingest, &["enrolled a new app", "fresh"], 1).await?;
+    // The edge learns of them first, and its subscriber still misses nothing.
+    write_team(&[&edge], &(app("fresh", "") + &others))?;
     let mut fresh = subscriber(&edge, "fresh:c").await?;
     ingest.feed("raw", &["3"]).await?;
+    write_team(&[&ingest], &(app("fresh", "") + &others))?;
     expect(&mut fresh, &["3"]).await?;
     for (to, newest_first) in [("past:c", &["3", "2", "1"][..]), ("fresh:c", &["3"])] {
         eventually(PATIENCE, async || {
@@ -218,7 +219,7 @@ async fn an_own_key_is_as_narrow_over_grpc() -> Result<()> {
             PublishRequest { app: name.into(), channel: "c".into(), ..Default::default() };
         let delete = DeleteRequest { app: name.into(), channel: "c".into(), ..Default::default() };
         let batch = PublishBatchRequest { app: name.into(), changes: Vec::new() };
-        let feed = FeedRequest { source: name.into(), messages: Vec::new() };
+        let feed = FeedRequest { source: name.into(), messages: Vec::new(), ..Default::default() };
         let refusals = [
             api.publish(keyed(key, publish)?).await.err(),
             api.delete(keyed(key, delete)?).await.err(),

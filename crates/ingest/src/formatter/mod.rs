@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_config::{App, Config};
-use fanwire_fleet::formatter::checkpoint_name;
+use fanwire_fleet::formatter::{checkpoint_name, enrol};
 use fanwire_fleet::{Control, Environment};
 use fanwire_log::{Checkpoint, Log};
 use fanwire_model::{Epoch, Partition};
@@ -92,20 +92,11 @@ impl Formatter {
     /// Fixes where a new app begins, and returns the journal's epoch. The source must accept
     /// nothing until this is done, or "from now" could come to mean after its first messages.
     pub async fn enrol(&self) -> anyhow::Result<Epoch> {
-        // Read before the check, so that a replica that loses the race saves an early position.
-        let journal = self.log.extent(&self.assignment.journal_topic).await?;
-        if !self.has_checkpoint(0).await? {
-            let beginning =
-                if self.assignment.settings.backfill { &journal.start } else { &journal.end };
-            // Partition 0 stands for the whole app, so it is saved last.
-            for partition in (0..beginning.len() as Partition).rev() {
-                if !self.has_checkpoint(partition).await? {
-                    let next = beginning.get(partition);
-                    self.save(partition, Progress::starting_at(journal.epoch.clone(), next))
-                        .await?;
-                }
-            }
-            let Assignment { app, settings, .. } = &self.assignment;
+        let Assignment { app, settings, journal_topic, .. } = &self.assignment;
+        let journal = self.log.extent(journal_topic).await?;
+        let beginning = if settings.backfill { &journal.start } else { &journal.end };
+        let state = Progress::starting_at(journal.epoch.clone(), 0).encode()?.state;
+        if enrol(&self.log, &self.checkpoint_name, journal_topic, beginning, &state).await? {
             info!(app, backfill = settings.backfill, "enrolled a new app");
         }
         Ok(journal.epoch)
@@ -172,15 +163,10 @@ impl Formatter {
         }
     }
 
-    async fn has_checkpoint(&self, partition: Partition) -> anyhow::Result<bool> {
-        let (name, topic) = (&self.checkpoint_name, &self.assignment.journal_topic);
-        Ok(self.log.load_checkpoint(name, topic, partition).await?.is_some())
-    }
-
     async fn load(&self, partition: Partition) -> anyhow::Result<Option<Progress>> {
         let (name, topic) = (&self.checkpoint_name, &self.assignment.journal_topic);
         match self.log.load_checkpoint(name, topic, partition).await? {
-            // Kafka's tools leave no state when they reset an offset.
+            // An edge that enrols the app leaves no state, nor do Kafka's tools at a reset.
             Some(Checkpoint { offset, state }) if state.is_empty() => {
                 Ok(Some(Progress::starting_at(self.log.extent(topic).await?.epoch, offset)))
             }
