@@ -120,11 +120,12 @@ fn read_config(files: &Files, roots: &[Table], running: Option<&Config>) -> Resu
     let log = running.map_or(&kafka, |running| &running.kafka).as_ref();
     let (topics, around) =
         (Topics::new(log), Surroundings { kafka: log, directory: files.directory() });
-    let sources = streams::named(roots, "sources", |name, field| {
-        streams::source(name, field, &topics, &around)
+    let sources = streams::named(roots, "sources", |name, field, others| {
+        streams::source(name, field, &topics, &around, others)
     })?;
-    let apps =
-        streams::named(roots, "apps", |name, field| streams::app(name, field, &topics, &sources))?;
+    let apps = streams::named(roots, "apps", |name, field, _| {
+        streams::app(name, field, &topics, &sources)
+    })?;
     let dead_letters = streams::dead_letters(root, &topics)?;
     let control = streams::control(&topics);
 

@@ -184,3 +184,18 @@ impl Surroundings<'_> {
         Ok(self.directory.join(field.deployment_text()?.unwrap_or_default()))
     }
 }
+
+/// Whether one would starve the other. An address that is blank for want of a variable is unknown.
+pub(crate) fn compete(one: &SourceKind, other: &SourceKind) -> bool {
+    use SourceKind::{ActiveMq, Kafka, RabbitMq};
+    match (one, other) {
+        (ActiveMq(a), ActiveMq(b)) | (RabbitMq(a, _), RabbitMq(b, _)) => {
+            !a.url.expose().is_empty() && (&a.url, &a.name) == (&b.url, &b.name)
+        }
+        (Kafka(a), Kafka(b)) => {
+            !a.brokers.is_empty()
+                && (&a.brokers, &a.topic, &a.group) == (&b.brokers, &b.topic, &b.group)
+        }
+        _ => false,
+    }
+}

@@ -9,7 +9,7 @@ use fanwire_model::Grant;
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
 use crate::sources::{self, Surroundings};
-use crate::{App, Formatter, Kafka, Source, Topic, auth};
+use crate::{App, Formatter, Kafka, Source, SourceKind, Topic, auth};
 
 const MAX_NAME_BYTES: usize = 64;
 pub(crate) const MAX_TOPIC_BYTES: usize = 249;
@@ -46,18 +46,19 @@ const ON_DEMAND_KEYS: &[&str] = &["keep", "linger"];
 /// Names the topics that Fanwire creates, and fills in their defaults.
 pub(crate) struct Topics<'a> {
     prefix: &'a str,
-    embedded: bool,
+    /// `None` for the embedded store.
+    brokers: Option<&'a str>,
 }
 
 impl<'a> Topics<'a> {
     pub fn new(kafka: Option<&'a Kafka>) -> Self {
         let prefix = kafka.map_or(DEFAULT_PREFIX, |kafka| &kafka.topic_prefix);
-        Self { prefix, embedded: kafka.is_none() }
+        Self { prefix, brokers: kafka.map(|kafka| kafka.brokers.as_str()) }
     }
 
     fn read(&self, suffix: &str, table: &Table, default_partitions: u32) -> Result<Topic> {
         let partitions = table.get("partitions", |field| field.integer(1..=MAX_PARTITIONS))?;
-        let default_bytes = self.embedded.then_some(DEFAULT_EMBEDDED_RETENTION_BYTES);
+        let default_bytes = self.brokers.is_none().then_some(DEFAULT_EMBEDDED_RETENTION_BYTES);
         Ok(Topic {
             name: format!("{}.{suffix}", self.prefix),
             ours: true,
@@ -84,11 +85,12 @@ pub(crate) fn control(topics: &Topics) -> Topic {
     }
 }
 
-/// Reads the `[sources.NAME]` or `[apps.NAME]` tables, as `kind` says, of every file.
+/// Reads the `[sources.NAME]` or `[apps.NAME]` tables, as `kind` says, of every file. `read` is also
+/// given those before.
 pub(crate) fn named<T>(
     files: &[Table],
     kind: &str,
-    read: impl Fn(&str, &Field) -> Result<T>,
+    read: impl Fn(&str, &Field, &BTreeMap<String, T>) -> Result<T>,
 ) -> Result<BTreeMap<String, T>> {
     let mut named = BTreeMap::new();
     let mut definitions = BTreeMap::new();
@@ -103,7 +105,8 @@ pub(crate) fn named<T>(
                 "a name is 1 to {MAX_NAME_BYTES} ASCII letters, digits, `-` and `_`"
             )));
         }
-        named.insert(name.to_owned(), read(name, &field)?);
+        let value = read(name, &field, &named)?;
+        named.insert(name.to_owned(), value);
     }
     Ok(named)
 }
@@ -128,9 +131,16 @@ pub(crate) fn source(
     field: &Field,
     topics: &Topics,
     around: &Surroundings,
+    others: &BTreeMap<String, Source>,
 ) -> Result<Source> {
     let table = field.table(&[SOURCE_KEYS, TOPIC_KEYS, &sources::keys()].concat())?;
     let kind = sources::kind(name, &table, field, around)?;
+    if let Some((other, _)) = others.iter().find(|(_, other)| sources::compete(&kind, &other.kind))
+    {
+        return Err(field.error(format_args!(
+            "source `{other}` already takes those messages; give it all their apps"
+        )));
+    }
     let program = SourceProgram {
         payload: table.get("payload", payload_format)?.unwrap_or_default(),
         id: table.get("id", expression)?,
@@ -172,7 +182,7 @@ pub(crate) fn app(
     let table = field.table(&[APP_KEYS, FORMATTER_KEYS, ON_DEMAND_KEYS, TOPIC_KEYS].concat())?;
     let mut topic = topics.read(&format!("app.{name}"), &table, 1)?;
     if let Some(existing) = table.field("topic") {
-        if topics.embedded {
+        if topics.brokers.is_none() {
             return Err(existing.error("it names a Kafka topic, so it needs `kafka`"));
         }
         table.forbid(TOPIC_KEYS, "it has no effect on an existing `topic`")?;
@@ -185,6 +195,15 @@ pub(crate) fn app(
     }
     let publish_rate = table.get("publish_rate", |field| field.integer(1..=1_000_000))?;
     let formatter = formatter(&table, field, sources)?;
+    if let Some(formatter) = &formatter
+        && let SourceKind::Kafka(read) = &sources[&formatter.source].kind
+        && (read.topic == topic.name && Some(read.brokers.as_str()) == topics.brokers)
+    {
+        table.forbid(
+            &["source"],
+            "it reads the topic that this app writes, so messages would loop",
+        )?;
+    }
     let on_demand = table.get("on_demand", Field::flag)?.unwrap_or(false);
     if !on_demand {
         table.forbid(ON_DEMAND_KEYS, "only an `on_demand` app has it")?;

@@ -170,6 +170,19 @@ fn a_mistake_names_its_file_line_and_cause() {
         (kafka("sources.s = { type = 'kafka', topic = 'fanwire.raw.s' }"), "its own journal"),
         ("sources.s = { type = 'tcp', key = 'k' }".into(), "`listen` is missing"),
         ("sources.s = { type = 'tcp', listen = '127.0.0.1:0' }".into(), "`key` is missing"),
+        (
+            queue(
+                "activemq",
+                "[sources]\nt = { type = 'activemq', url = 'amqp://h', queue = 'q' }",
+            ),
+            "source `s` already",
+        ),
+        (
+            kafka(
+                "sources.s = { type = 'kafka', topic = 't' }\n[apps.a]\ntopic = 't'\nchannel = '1'\nsource = 's'",
+            ),
+            "would loop",
+        ),
         (tcp("framing = 'u8'"), r#"expected "lines""#),
         (tcp("max_message_size = '1MiB'"), "may have 1000000 bytes"),
         (tcp("cert_file = 'a.pem'"), "needs both"),

@@ -85,13 +85,15 @@ impl Watcher {
         if files.hash() == running.hash {
             return Ok(());
         }
-        // What `generate > fanwire.toml` leaves for as long as it runs, or if it fails.
-        if files.main.text.trim().is_empty() {
-            let cause = "the file is empty".into();
-            return Err(ConfigError { path: self.path.clone(), line: None, cause });
-        }
         let new =
             PartialConfig::from_files(files, &process_environment, Some(&running))?.complete()?;
+        // What `generate > file` leaves for as long as it runs, or if it fails.
+        let removes = running.apps.keys().any(|name| !new.apps.contains_key(name))
+            || running.sources.keys().any(|name| !new.sources.contains_key(name));
+        if let Some(file) = files.iter().find(|file| removes && file.text.trim().is_empty()) {
+            let cause = "the file is empty; remove it, or leave a comment in it".into();
+            return Err(ConfigError { path: file.path.clone(), line: None, cause });
+        }
         let fixed = fixed_changes(&running, &new);
         self.deferred = (!fixed.is_empty())
             .then(|| format!("a restart is needed for the change in {}", fixed.join(", ")));
@@ -181,6 +183,7 @@ mod tests {
         let alone = site.config.borrow().hash.clone();
         let config = site.write("team-a.toml", "[apps.a]", 2);
         assert!(config.apps.contains_key("a") && config.hash != alone);
+        assert!(site.write("team-a.toml", "", 3).apps.contains_key("a"));
 
         fs::remove_file(site.directory.path().join("team-a.toml")).unwrap();
         let config = site.write("unrelated.toml", "[apps.b]", 2);

@@ -64,18 +64,19 @@ export function tail({ api, monitor, options, signal }) {
     patch(state, badge("Connecting"));
     hint.textContent = "No new message yet.";
     stop.disabled = false;
+    let counts = { matched: 0, left_out: 0 };
     try {
       for await (const lines of api.tail(address.value, left)) {
         for (const line of lines) {
-          if (line.op === "message") waiting.push(messageRow(line));
-          else if (line.op === "gap") waiting.push(gapRow(line.reason));
-          else
-            patch(
-              state,
-              tally(line),
-              isReading() ? badge("Held while you read", "warn") : badge("Live", "good"),
-            );
+          if (line.op === "gap") waiting.push(gapRow(line.reason));
+          else if (line.op !== "message") counts = line;
+          else {
+            waiting.push(messageRow(line));
+            counts = { ...counts, matched: counts.matched + 1 };
+          }
         }
+        const pace = isReading() ? badge("Held while you read", "warn") : badge("Live", "good");
+        patch(state, tally(counts), pace);
         showWaiting();
       }
       throw new Error("the tail has ended: the coordinator stopped, or the app's config changed");

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use fanwire_config::{PartialConfig, Secret};
+use fanwire_config::Secret;
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::http::{self, Http};
+use crate::settings::ConfigFile;
 
 const INQUIRY_TIMEOUT: Duration = Duration::from_hours(1);
 
@@ -30,7 +31,12 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(flags: CoordinatorFlags, config: &PartialConfig) -> Result<Self> {
+    pub fn new(flags: CoordinatorFlags, file: &ConfigFile) -> Result<Self> {
+        // A mistake in the config must not stand between an operator and the fleet.
+        if let (Some(url), Some(key)) = (&flags.url, &flags.key) {
+            return Ok(Self { http: Http::new(url.clone())?, key: key.clone().into() });
+        }
+        let config = file.load_or_default()?;
         let url = match flags.url {
             Some(url) => url,
             None => http::local_url(config.with(&["coordinator.listen"])?.coordinator.listen)?,

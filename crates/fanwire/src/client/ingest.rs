@@ -15,7 +15,7 @@ pub struct IngestFlags {
     /// The publish API [default: `ingest.listen` in the config]
     #[arg(long, env = "FANWIRE_INGEST_URL", hide_env_values = true)]
     #[arg(value_parser = http::parse_base_url)]
-    url: Option<Url>,
+    pub url: Option<Url>,
     /// The publish key [default: `auth.publish_key` in the config]
     #[arg(long, env = "FANWIRE_KEY", hide_env_values = true)]
     key: Option<String>,

@@ -54,7 +54,7 @@ enum Call {
         .args(["numbers", "source", "app", "from", "all"]))]
     Retry {
         /// As `list` prints them
-        #[arg(value_name = "NUMBER")]
+        #[arg(value_name = "NUMBER", conflicts_with_all = ["source", "app", "from"])]
         numbers: Vec<Offset>,
         #[command(flatten)]
         selection: Selection,
@@ -81,7 +81,7 @@ struct Selection {
 }
 
 pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
-    let coordinator = Coordinator::new(args.coordinator, &file.load_or_default()?)?;
+    let coordinator = Coordinator::new(args.coordinator, file)?;
     let get = |path: &[&str]| coordinator.inquiry(Method::GET, &[&["dead-letters"], path].concat());
     match args.call {
         Call::List { selection, limit, before, retried } => {

@@ -40,7 +40,7 @@ pub struct Args {
 
 pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
     let Args { source, app, id, at, from: from_ms, json, coordinator } = args;
-    let coordinator = Coordinator::new(coordinator, &file.load_or_default()?)?;
+    let coordinator = Coordinator::new(coordinator, file)?;
     let (p, o) = at.map(|at| (at.partition, at.offset)).unzip();
     let request = TraceRequest { source, app, id, from_ms, p, o };
     let get = coordinator.inquiry(Method::GET, &["trace"]);

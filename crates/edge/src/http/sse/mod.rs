@@ -30,6 +30,7 @@ use crate::shard::Arrival;
 type Socket = WebSocketStream<UnixStream>;
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Parameters {
     to: String,
     token: Option<String>,

@@ -102,7 +102,7 @@ enum Call {
 }
 
 pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
-    let coordinator = Coordinator::new(args.coordinator, &file.load_or_default()?)?;
+    let coordinator = Coordinator::new(args.coordinator, file)?;
     let reply = coordinator.send(args.call.request(&coordinator)?).await?;
     if args.json { print_line(reply) } else { args.call.print(&reply) }
 }

@@ -70,7 +70,7 @@ pub fn connections(reply: FindUserReply) -> Result<()> {
 
 pub fn bans(reply: ListBansReply) -> Result<()> {
     let rows = reply.bans.into_iter().map(|ban| {
-        let until = ban.until_ms.map_or("lifted".into(), format_unix_ms);
+        let until = ban.until_ms.map_or("forever".into(), format_unix_ms);
         [ban.user, format_unix_ms(ban.at_ms), until, ban.reason]
     });
     print_table(["USER", "SINCE", "UNTIL", "REASON"], rows)?;

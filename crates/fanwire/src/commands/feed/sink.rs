@@ -39,6 +39,10 @@ impl Sink {
             let source = find_source(config.with(&[&format!("sources.{name}")])?, name)?;
             (kind, format) = (&source.kind, source.program.payload);
         }
+        anyhow::ensure!(
+            flags.url.is_none() || *kind == SourceKind::Http,
+            "--url or FANWIRE_INGEST_URL is set, but source `{name}` is not fed through the publish API"
+        );
         let opening = async {
             anyhow::Ok(match kind {
                 SourceKind::Http => {
