@@ -105,4 +105,9 @@ impl From<LogError> for ScanError {
 pub(crate) trait Sink: Send + Sync {
     /// Never blocks: the writer has already made room.
     fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery);
+
+    /// Whether it can never write again, which may come about with no record in hand.
+    fn has_died(&self) -> bool {
+        false
+    }
 }

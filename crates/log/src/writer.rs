@@ -64,7 +64,7 @@ impl Writer {
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        self.failure.get().is_some()
+        self.failure.get().is_some() || self.sink.has_died()
     }
 }
 

@@ -31,6 +31,8 @@ struct Shared {
     /// Emptied by the polling thread, which alone destroys the producer, since that blocks.
     outlet: Mutex<Option<Outlet>>,
     closing: AtomicBool,
+    /// As when the producer starts before it has been given its ACLs.
+    has_died: AtomicBool,
 }
 
 struct Outlet {
@@ -56,6 +58,7 @@ impl KafkaSink {
         let poll = move || {
             while !shared.closing.load(Ordering::Relaxed) {
                 producer.poll(POLL_INTERVAL);
+                shared.has_died.store(producer.client().fatal_error().is_some(), Ordering::Relaxed);
             }
             shared.outlet.lock().take();
             // This purges what is still queued, and fails its deliveries.
@@ -80,6 +83,10 @@ impl Sink for KafkaSink {
         {
             outlet.produce(topic, partition, outgoing);
         }
+    }
+
+    fn has_died(&self) -> bool {
+        self.0.has_died.load(Ordering::Relaxed)
     }
 }
 
