@@ -10,6 +10,7 @@ mod secret;
 mod servers;
 mod sources;
 mod streams;
+mod tls;
 mod variables;
 mod watch;
 

@@ -103,10 +103,10 @@ pub(crate) fn process_environment(name: &str) -> Option<String> {
 
 /// `roots` are the top-level tables of `files`.
 fn read_config(files: &Files, roots: &[Table], running: Option<&Config>) -> Result<Config> {
-    let root = &roots[0];
+    let (root, directory) = (&roots[0], files.directory());
     let kafka = root.get("kafka", servers::kafka)?;
-    let mongodb = root.get("mongodb", servers::mongodb)?;
-    let redis = root.get("redis", servers::redis)?;
+    let mongodb = root.get("mongodb", |field| servers::mongodb(field, directory))?;
+    let redis = root.get("redis", |field| servers::redis(field, directory))?;
     if kafka.is_none() {
         root.forbid(
             &["mongodb", "redis"],
@@ -118,8 +118,7 @@ fn read_config(files: &Files, roots: &[Table], running: Option<&Config>) -> Resu
     }
 
     let log = running.map_or(&kafka, |running| &running.kafka).as_ref();
-    let (topics, around) =
-        (Topics::new(log), Surroundings { kafka: log, directory: files.directory() });
+    let (topics, around) = (Topics::new(log), Surroundings { kafka: log, directory });
     let sources = streams::named(roots, "sources", |name, field, others| {
         streams::source(name, field, &topics, &around, others)
     })?;
@@ -131,13 +130,13 @@ fn read_config(files: &Files, roots: &[Table], running: Option<&Config>) -> Resu
 
     let data_dir = root.get("data_dir", Field::deployment_text)?.flatten();
     Ok(Config {
-        data_dir: files.directory().join(data_dir.as_deref().unwrap_or("data")),
+        data_dir: directory.join(data_dir.as_deref().unwrap_or("data")),
         kafka,
         mongodb,
         redis,
-        edge: servers::edge(root)?,
-        ingest: servers::ingest(root)?,
-        coordinator: servers::coordinator(root)?,
+        edge: servers::edge(root, directory)?,
+        ingest: servers::ingest(root, directory)?,
+        coordinator: servers::coordinator(root, directory)?,
         auth: auth::read(root)?,
         sources,
         apps,

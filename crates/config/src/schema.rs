@@ -71,12 +71,15 @@ pub struct Kafka {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Server {
     pub url: Secret,
+    /// PEM certificates to trust in place of the driver's own.
+    pub ca_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Edge {
     /// Default 127.0.0.1:8080.
     pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
     /// Default: one for each core.
     pub shards: usize,
     /// Default 25 s.
@@ -104,6 +107,7 @@ pub struct Edge {
 pub struct Ingest {
     /// Default 127.0.0.1:8081.
     pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
     /// Whether this replica archives. Default true.
     pub archive: bool,
 }
@@ -115,6 +119,17 @@ pub struct Coordinator {
     /// The `host:port` of the replicas that edges and ingests dial. A name may resolve to many.
     /// Default: `listen`, or none without an admin key.
     pub peers: Vec<String>,
+    pub tls: Option<CoordinatorTls>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CoordinatorTls {
+    /// Read only by coordinators.
+    pub files: TlsFiles,
+    /// PEM certificates that nodes trust in place of the system's.
+    pub ca_file: Option<PathBuf>,
+    /// What the certificate must name. Default: the host of each peer.
+    pub server_name: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -194,6 +209,13 @@ pub struct KafkaSource {
     pub group: String,
     /// Whether a new source starts from the topic's beginning instead of from now.
     pub backfill: bool,
+}
+
+impl KafkaSource {
+    /// The group that keeps the offsets, and the one by which replicas take turns.
+    pub fn groups(&self) -> [String; 2] {
+        [self.group.clone(), format!("{}.turn", self.group)]
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

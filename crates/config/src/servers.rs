@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZero;
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use url::Url;
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
 use crate::streams::kafka_name;
-use crate::{Coordinator, Edge, Ingest, Kafka, Secret, Server, auth};
+use crate::{Coordinator, Edge, Ingest, Kafka, Secret, Server, auth, tls};
 
 /// Leaves room for the rest of a topic's name in Kafka's 249 bytes.
 const MAX_PREFIX_BYTES: usize = 100;
@@ -59,16 +60,19 @@ fn collect_properties(
     Ok(())
 }
 
-pub(crate) fn mongodb(field: &Field) -> Result<Server> {
-    server(field, &["mongodb://", "mongodb+srv://"])
+pub(crate) fn mongodb(field: &Field, directory: &Path) -> Result<Server> {
+    let table = field.table(&["url", "ca_file"])?;
+    let url = url(table.require("url", field)?, &["mongodb://", "mongodb+srv://"])?;
+    Ok(Server { url, ca_file: tls::ca_file(&table, directory)? })
 }
 
-pub(crate) fn redis(field: &Field) -> Result<Server> {
-    server(field, &["redis://", "rediss://", "redis+unix://"])
-}
-
-fn server(field: &Field, schemes: &[&str]) -> Result<Server> {
-    Ok(Server { url: url(field.table(&["url"])?.require("url", field)?, schemes)? })
+pub(crate) fn redis(field: &Field, directory: &Path) -> Result<Server> {
+    let table = field.table(&["url", "ca_file"])?;
+    let url = url(table.require("url", field)?, &["redis://", "rediss://", "redis+unix://"])?;
+    if ["redis://", "redis+unix://"].iter().any(|plain| url.expose().starts_with(plain)) {
+        table.forbid(&["ca_file"], "only a `rediss://` URL is encrypted")?;
+    }
+    Ok(Server { url, ca_file: tls::ca_file(&table, directory)? })
 }
 
 /// Checks only the scheme, since each driver has its own grammar for the rest.
@@ -81,11 +85,12 @@ pub(crate) fn url(field: &Field, schemes: &[&str]) -> Result<Secret> {
     }
 }
 
-pub(crate) fn edge(root: &Table) -> Result<Edge> {
+pub(crate) fn edge(root: &Table, directory: &Path) -> Result<Edge> {
     let table = root.table(
         "edge",
         &[
             "listen",
+            "tls",
             "shards",
             "heartbeat",
             "tail_size",
@@ -104,6 +109,7 @@ pub(crate) fn edge(root: &Table) -> Result<Edge> {
     let origins = table.get("allowed_origins", |field| field.list(origin))?;
     Ok(Edge {
         listen: listen(&table, 8080)?,
+        tls: table.get("tls", |field| tls::listener(field, directory))?,
         shards: shards.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get)),
         heartbeat: table.get("heartbeat", Field::duration)?.unwrap_or(Duration::from_secs(25)),
         tail_bytes: table.get("tail_size", Field::size_bytes)?.unwrap_or(64 << 20),
@@ -130,24 +136,26 @@ fn origin(field: &Field) -> Result<Option<String>> {
     origin.map(Some).ok_or_else(|| field.error(why))
 }
 
-pub(crate) fn ingest(root: &Table) -> Result<Ingest> {
-    let table = root.table("ingest", &["listen", "archive"])?;
+pub(crate) fn ingest(root: &Table, directory: &Path) -> Result<Ingest> {
+    let table = root.table("ingest", &["listen", "tls", "archive"])?;
     let archive = table.get("archive", Field::flag)?.unwrap_or(true);
-    Ok(Ingest { listen: listen(&table, 8081)?, archive })
+    let tls = table.get("tls", |field| tls::listener(field, directory))?;
+    Ok(Ingest { listen: listen(&table, 8081)?, tls, archive })
 }
 
-pub(crate) fn coordinator(root: &Table) -> Result<Coordinator> {
-    let table = root.table("coordinator", &["listen", "peers"])?;
+pub(crate) fn coordinator(root: &Table, directory: &Path) -> Result<Coordinator> {
+    let table = root.table("coordinator", &["listen", "peers", "tls"])?;
     let listen = listen(&table, 8082)?;
+    let tls = table.get("tls", |field| tls::coordinator(field, directory))?;
     if !auth::has_admin_key(root)? {
         table.forbid(&["peers"], "it needs `auth.admin_key`, which nodes show to coordinators")?;
-        return Ok(Coordinator { listen, peers: Vec::new() });
+        return Ok(Coordinator { listen, peers: Vec::new(), tls });
     }
     let peers = match table.get("peers", |field| field.list(peer))? {
         Some(peers) => peers.into_iter().flatten().collect(),
         None => vec![dialable(listen).to_string()],
     };
-    Ok(Coordinator { listen, peers })
+    Ok(Coordinator { listen, peers, tls })
 }
 
 fn peer(field: &Field) -> Result<Option<String>> {

@@ -1,7 +1,7 @@
 //! Reads the keys that belong to one type of source.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use fanwire_model::framing::{Framing, MAX_KEY_BYTES};
@@ -10,7 +10,7 @@ use fanwire_model::limits::MAX_PAYLOAD_BYTES;
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
 use crate::streams::{MAX_TOPIC_BYTES, kafka_name};
-use crate::{Binding, Kafka, KafkaSource, Queue, SourceKind, Tcp, TlsFiles, auth, servers};
+use crate::{Binding, Kafka, KafkaSource, Queue, SourceKind, Tcp, auth, servers, tls};
 
 /// What AMQP 0-9-1 allows a queue, an exchange or a routing key.
 const MAX_AMQP_NAME_BYTES: usize = 255;
@@ -83,7 +83,7 @@ fn queue(table: &Table, source: &Field, around: &Surroundings) -> Result<Queue> 
         url,
         name: amqp_name(table.require("queue", source)?)?,
         prefetch: table.get("prefetch", |field| field.integer(1..=u16::MAX))?.unwrap_or(2000),
-        ca_file: table.get("ca_file", |field| around.path(field))?,
+        ca_file: tls::ca_file(table, around.directory)?,
     })
 }
 
@@ -145,17 +145,6 @@ fn tcp(table: &Table, source: &Field, around: &Surroundings) -> Result<Tcp> {
         bytes if bytes <= MAX_PAYLOAD_BYTES as u64 => Ok(bytes as usize),
         _ => Err(field.error(format_args!("a payload may have {MAX_PAYLOAD_BYTES} bytes"))),
     })?;
-    let files = ["cert_file", "private_key_file"];
-    let tls = match files.map(|key| table.field(key)) {
-        [Some(certificate), Some(private_key)] => Some(TlsFiles {
-            certificate: around.path(certificate)?,
-            private_key: around.path(private_key)?,
-        }),
-        _ => {
-            table.forbid(&files, "TLS needs both `cert_file` and `private_key_file`")?;
-            None
-        }
-    };
     let max_connections = table.get("max_connections", |field| field.integer(1..=1_000_000))?;
     Ok(Tcp {
         listen: servers::listen(table, 9000)?,
@@ -165,7 +154,7 @@ fn tcp(table: &Table, source: &Field, around: &Surroundings) -> Result<Tcp> {
         max_message_bytes: max_message_bytes.unwrap_or(64 << 10),
         idle_timeout: table.get("idle_timeout", Field::duration)?.unwrap_or(Duration::from_mins(5)),
         max_connections: max_connections.unwrap_or(10_000),
-        tls,
+        tls: tls::files(table, around.directory)?,
     })
 }
 
@@ -175,13 +164,6 @@ fn framing(field: &Field) -> Result<Framing> {
         "length16" => Ok(Framing::Length16),
         "length32" => Ok(Framing::Length32),
         _ => Err(field.error(r#"expected "lines", "length16" or "length32""#)),
-    }
-}
-
-impl Surroundings<'_> {
-    /// The file is not read here, since only ingest needs to have it.
-    fn path(&self, field: &Field) -> Result<PathBuf> {
-        Ok(self.directory.join(field.deployment_text()?.unwrap_or_default()))
     }
 }
 

@@ -186,6 +186,15 @@ fn a_mistake_names_its_file_line_and_cause() {
         (tcp("framing = 'u8'"), r#"expected "lines""#),
         (tcp("max_message_size = '1MiB'"), "may have 1000000 bytes"),
         (tcp("cert_file = 'a.pem'"), "needs both"),
+        ("edge.tls.cert_file = 'a.pem'".into(), "needs both"),
+        ("ingest.tls = {}".into(), "`cert_file` is missing"),
+        ("edge.tls.ca_file = 'a.pem'".into(), "unknown key"),
+        (
+            "[coordinator.tls]\ncert_file = 'a'\nprivate_key_file = 'b'\nserver_name = 'c:1'"
+                .into(),
+            "no port",
+        ),
+        (kafka("redis = { url = 'redis://h', ca_file = 'a.pem' }"), "only a `rediss://`"),
         (queue("rabbitmq", "ca_file = 'a.pem'"), "only an `amqps://`"),
         (queue("rabbitmq", "routing_keys = ['a']"), "needs `exchange`"),
         (queue("activemq", "exchange = 'e'"), "a source of type `activemq` has only"),

@@ -14,6 +14,8 @@ mod topic;
 
 use std::sync::Arc;
 
+use anyhow::Context;
+use fanwire_fleet::api::Port;
 use fanwire_fleet::{Environment, KEEPALIVE};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -33,13 +35,15 @@ pub async fn run(
     if config.borrow().auth.admin_key.is_none() {
         tracing::info!("{}", api::NO_KEY);
     }
+    let port = Port::new(listener, config.borrow().coordinator.tls.as_ref().map(|tls| &tls.files))
+        .context("cannot use `coordinator.tls`")?;
     let nodes = Arc::new(Nodes::default());
     let links = Links::new(nodes.clone(), config.clone(), stop.clone());
     let console = console::calls(environment.clone(), stop.clone());
     let inquiries = Arc::new(Inquiries::new(environment.clone()));
     let admin = Arc::new(Admin::new(environment, nodes));
     let (router, reporting_health) = api::router(admin, inquiries, links, console, config).await?;
-    let serving = fanwire_fleet::api::serve(listener, router, KEEPALIVE, stop.clone());
+    let serving = fanwire_fleet::api::serve(port, router, KEEPALIVE, stop.clone());
     tokio::join!(serving, stop.run_until_cancelled(reporting_health));
     Ok(())
 }

@@ -19,6 +19,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use fanwire_fleet::tls::{Acceptor, Protocols};
 use fanwire_fleet::{Environment, link};
 use fanwire_proto::Role;
 use tokio::net::TcpListener;
@@ -26,6 +27,7 @@ use tokio::sync::broadcast::Receiver;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::auth::count_signing_keys;
 use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::member::Member;
@@ -39,6 +41,8 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let context = Arc::new(Context::new(&environment.config.borrow(), &environment));
     let Environment { config, node_id, .. } = environment;
+    let tls = context.edge.tls.as_ref().map(|files| Acceptor::load(files, Protocols::Http1));
+    let tls = tls.transpose().context("cannot use `edge.tls`")?;
     // Everything goes on working through the drain, and ends with this.
     let halt = CancellationToken::new();
     let (shards, threads) = Shards::start(&context, &halt).context("cannot start a shard")?;
@@ -50,7 +54,7 @@ pub async fn run(
         let error = catalog.run(configs).await;
         tracing::error!(%error, "a live reader failed");
     });
-    tasks.spawn(http::serve(listener, Arc::clone(&context), shards.clone()));
+    tasks.spawn(http::serve(listener, tls, Arc::clone(&context), shards.clone()));
     let enforcing = enforce(context.control.sanctions(), shards.clone());
     tasks.spawn(async { match enforcing.await {} });
     let member = Arc::new(Member::new(Arc::clone(&context), shards.clone()));

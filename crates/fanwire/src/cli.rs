@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    admin, check, dead, demo, feed, history, publish, tail, token, trace, trial,
+    admin, check, dead, demo, feed, history, publish, tail, token, topics, trace, trial,
 };
 use crate::process;
 use crate::server::{self, Role};
@@ -28,7 +28,8 @@ impl Cli {
         match command {
             Command::Run => server::run(file.path(), file.load()?, &Role::ALL).await,
             Command::Demo(args) => demo::run(args).await,
-            Command::Check => check::run(&file),
+            Command::Check(args) => check::run(&args, &file).await,
+            Command::Topics(args) => topics::run(&args, &file),
             Command::Token(args) => token::run(args, &file),
             Command::Publish(args) => publish::run(args, &file).await,
             Command::Tail(args) => tail::run(args, &file).await,
@@ -49,7 +50,9 @@ enum Command {
     /// Run a simulated fleet and show its messages; needs no config and no server
     Demo(demo::Args),
     /// Check the config and list what it declares
-    Check,
+    Check(check::Args),
+    /// Print the Kafka topics and ACLs that the config needs
+    Topics(topics::Args),
     /// Sign a token for a client
     Token(token::Args),
     /// Publish one message to a channel
@@ -81,7 +84,12 @@ struct RoleCli {
 pub fn cli_main() -> ExitCode {
     fanwire_jq::serve_if_sandbox();
     let cli = Cli::parse();
-    let log_level = if matches!(cli.command, Command::Run) { "info" } else { "warn" };
+    let log_level = match cli.command {
+        Command::Run => "info",
+        // What the drivers would warn of is in its report.
+        Command::Check(_) => "error",
+        _ => "warn",
+    };
     process::run(log_level, cli.run())
 }
 

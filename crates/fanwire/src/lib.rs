@@ -4,6 +4,7 @@ mod cli;
 mod client;
 mod commands;
 mod lines;
+mod needs;
 mod output;
 mod process;
 mod server;

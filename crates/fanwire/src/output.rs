@@ -73,7 +73,10 @@ pub fn print_table<const N: usize>(
     print_line(table(heading, rows).trim_end())
 }
 
-fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let rows = rows.map(|row| row.map(|cell| plain(&cell)));
     let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use fanwire_config::{Config, ConfigWatch, Kafka};
 use fanwire_fleet::{Control, Environment};
 use fanwire_log::{KafkaSettings, Log};
-use fanwire_store::Store;
+use fanwire_store::{Endpoint, Store};
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
@@ -174,11 +174,14 @@ pub async fn open_store(config: &Config) -> Result<Option<Store>> {
         (None, _) => Store::embedded(&embedded_file(config)),
         (Some(_), None) => return Ok(None),
         (Some(_), Some(mongodb)) => {
-            let redis_url = config.redis.as_ref().map(|redis| redis.url.expose());
-            Store::mongodb(mongodb.url.expose(), redis_url).await
+            Store::mongodb(endpoint(mongodb), config.redis.as_ref().map(endpoint)).await
         }
     };
     store.map(Some).context("cannot open the archive")
+}
+
+pub fn endpoint(server: &fanwire_config::Server) -> Endpoint<'_> {
+    Endpoint { url: server.url.expose(), ca_file: server.ca_file.as_deref() }
 }
 
 pub fn embedded_file(config: &Config) -> PathBuf {

@@ -5,6 +5,7 @@ mod control;
 pub mod formatter;
 mod link;
 mod presence;
+pub mod tls;
 
 use fanwire_config::ConfigWatch;
 use fanwire_log::Log;
@@ -12,7 +13,7 @@ pub use fanwire_log::unix_ms;
 use fanwire_store::Store;
 
 pub use self::control::*;
-pub use self::link::{KEEPALIVE, Node, link};
+pub use self::link::{KEEPALIVE, Node, link, probe_replica};
 pub use self::presence::{Backlog, Change, Members, Observer, Roster};
 
 /// What every role is started with.

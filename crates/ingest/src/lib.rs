@@ -17,6 +17,8 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
+use fanwire_fleet::api::Port;
 use fanwire_fleet::{Environment, link};
 use tokio::net::TcpListener;
 use tokio::task::JoinError;
@@ -29,8 +31,14 @@ use crate::status::Status;
 /// Reaching a source's broker as the source does, for whoever feeds it.
 pub mod connect {
     pub use crate::source::activemq::connect as activemq;
-    pub use crate::source::kafka::connect as kafka;
+    pub use crate::source::kafka::{client_settings as kafka_settings, connect as kafka};
     pub use crate::source::rabbitmq::connect as rabbitmq;
+}
+
+/// Trying a source's broker, without taking a message or declaring anything.
+pub mod probe {
+    pub use crate::source::activemq::probe as activemq;
+    pub use crate::source::rabbitmq::{Found, probe as rabbitmq};
 }
 
 /// How long work in flight is given to reach the log, once it is told to stop.
@@ -43,6 +51,8 @@ pub async fn run(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let Environment { mut config, log, node_id, .. } = environment.clone();
+    let port = Port::new(listener, config.borrow().ingest.tls.as_ref())
+        .context("cannot use `ingest.tls`")?;
     let status = Arc::new(Status::new(log.clone()));
     let mut role = Role::new(environment, status.clone(), &stop);
 
@@ -51,7 +61,7 @@ pub async fn run(
     status.readiness.all_started();
     let api = Arc::new(Api::new(&first, log, |source| role.opened(source)));
     let router = api::router(api.clone(), status.readiness.clone());
-    role.tasks.spawn(fanwire_fleet::api::serve(listener, router, Default::default(), stop.clone()));
+    role.tasks.spawn(fanwire_fleet::api::serve(port, router, Default::default(), stop.clone()));
     let ingest = fanwire_proto::Role::Ingest;
     role.tasks.spawn(link(config.clone(), node_id, ingest, status, None, stop.clone()));
 

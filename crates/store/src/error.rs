@@ -12,6 +12,8 @@ pub enum StoreError {
     /// Names only the setting: a URL may hold a password, and parsers quote their input.
     #[error("`{0}` is not a valid URL for that server")]
     BadUrl(&'static str),
+    #[error("cannot use `{key}`: {cause}")]
+    BadCaFile { key: &'static str, cause: String },
     #[error("{server} is unavailable: {cause}")]
     Unavailable { server: &'static str, cause: String },
     #[error("the archive has format {0}, and this Fanwire reads format {FORMAT_VERSION}: upgrade")]

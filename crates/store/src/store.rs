@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::archive::{Archive, MongoArchive, SqliteArchive};
+use crate::endpoint::Endpoint;
 use crate::error::{RecallError, StoreError};
 use crate::history::{HistoryPage, HistoryQuery, Listing};
 use crate::mirror::Mirror;
@@ -18,9 +19,12 @@ pub struct Store {
 
 impl Store {
     /// Checks the URLs, and waits for no server. The database is the URL's, or `fanwire`.
-    pub async fn mongodb(url: &str, redis_url: Option<&str>) -> Result<Self, StoreError> {
-        let archive = MongoArchive::new(url)?;
-        let mirror = redis_url.map(|url| Mirror::new(url, archive.database_name())).transpose()?;
+    pub async fn mongodb<'a, At: Into<Endpoint<'a>>>(
+        mongodb: At,
+        redis: Option<At>,
+    ) -> Result<Self, StoreError> {
+        let archive = MongoArchive::new(mongodb)?;
+        let mirror = redis.map(|redis| Mirror::new(redis, archive.database_name())).transpose()?;
         Ok(Self { archive: Arc::new(archive), mirror: mirror.map(Arc::new) })
     }
 

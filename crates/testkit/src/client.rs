@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config, tungstenite};
+use tokio_tungstenite::{
+    Connector, MaybeTlsStream, WebSocketStream, connect_async_tls_with_config, tungstenite,
+};
 
 use crate::{Cursor, Frame, Message, PATIENCE, SubId};
 
@@ -29,17 +31,25 @@ pub struct Client {
 impl Client {
     /// Connects, says `hello` and waits for `welcome`.
     pub async fn connect(url: &str, token: Option<&str>) -> Result<Self> {
-        let mut client = Self::open(url).await?;
-        client.send(json!({"op": "hello", "token": token})).await?;
-        client.expect("welcome").await?;
-        Ok(client)
+        Self::open(url).await?.greet(token).await
     }
 
     /// Connects and says nothing.
     pub async fn open(url: &str) -> Result<Self> {
+        Self::open_with(url, None).await
+    }
+
+    pub(crate) async fn greet(mut self, token: Option<&str>) -> Result<Self> {
+        self.send(json!({"op": "hello", "token": token})).await?;
+        self.expect("welcome").await?;
+        Ok(self)
+    }
+
+    pub(crate) async fn open_with(url: &str, tls: Option<Connector>) -> Result<Self> {
         // The default buffer is zeroed before each read, which is dear for small frames.
         let config = WebSocketConfig::default().read_buffer_size(16 * 1024);
-        let handshake = timeout(PATIENCE, connect_async_with_config(url, Some(config), true));
+        let handshake =
+            timeout(PATIENCE, connect_async_tls_with_config(url, Some(config), true, tls));
         let (socket, _) = handshake.await.context("no answer to the handshake")??;
         Ok(Self { socket, set_aside: VecDeque::new(), cursors: HashMap::new(), last_ref: 0 })
     }

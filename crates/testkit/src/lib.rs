@@ -4,6 +4,7 @@
 //! a mistake in the product cannot cancel itself out in the check.
 
 mod archive;
+mod authority;
 mod broker;
 mod client;
 mod frame;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub use archive::{Archive, ArchivedRow};
+pub use authority::Authority;
 pub use broker::{Broker, Producer};
 pub use client::Client;
 pub use frame::{Cursor, Frame, Malformed, Message, Placement, SubId};
@@ -32,7 +34,7 @@ pub use node::{Coordinators, Node, Role};
 pub use port::Port;
 pub use process::Process;
 pub use rabbit::Rabbit;
-pub use server::{KafkaCluster, Server, ServerKind, script};
+pub use server::{KafkaCluster, SECURE_PASSWORD, Server, ServerKind, script};
 pub use stack::{ADMIN_KEY, JWT_SECRET, PUBLISH_KEY, Stack, token};
 pub use stomp::Stomp;
 pub use terminal::{TERMINAL_KEY, Terminal};

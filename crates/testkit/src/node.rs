@@ -3,16 +3,20 @@
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Response};
+use rustls::ClientConfig;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio_tungstenite::Connector;
 
 use crate::{
-    ADMIN_KEY, Client, Message, PATIENCE, PUBLISH_KEY, Placement, Port, Process, Settings,
+    ADMIN_KEY, Authority, Client, Message, PATIENCE, PUBLISH_KEY, Placement, Port, Process,
+    Settings,
 };
 
 const CONFIG_FILE: &str = "fanwire.toml";
@@ -61,6 +65,7 @@ pub struct Node {
     ingest: Port,
     coordinator: Port,
     http: reqwest::Client,
+    tls: Option<Arc<ClientConfig>>,
 }
 
 impl Node {
@@ -84,9 +89,18 @@ impl Node {
         let name = format!("{binary}-{}", port.number());
         let process = Process::new(name, role.binary()?, arguments.iter().copied())?;
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
-        let node = Self { role, process, edge, ingest, coordinator, http: http.build()? };
+        let node =
+            Self { role, process, edge, ingest, coordinator, http: http.build()?, tls: None };
         node.configure(config)?;
         Ok(node)
+    }
+
+    /// For a node whose config gives each port the certificate of `authority`.
+    pub fn trusting(self, authority: &Authority) -> Result<Self> {
+        let tls = authority.client_config()?;
+        let http = reqwest::Client::builder().no_proxy().timeout(PATIENCE);
+        let http = http.tls_backend_preconfigured(ClientConfig::clone(&tls)).build()?;
+        Ok(Self { http, tls: Some(tls), ..self })
     }
 
     /// Replaces the config file, for a reload or the next start.
@@ -144,19 +158,23 @@ impl Node {
     }
 
     pub fn ws_url(&self) -> String {
-        format!("ws://{}/ws", self.edge_address())
+        self.edge_url("/ws").replacen("http", "ws", 1)
     }
 
     pub fn edge_url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.edge_address())
+        self.url(self.edge_address(), path)
     }
 
     pub fn ingest_url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.ingest_address())
+        self.url(self.ingest_address(), path)
     }
 
     pub fn coordinator_url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.coordinator_address())
+        self.url(self.coordinator_address(), path)
+    }
+
+    fn url(&self, address: SocketAddr, path: &str) -> String {
+        format!("{}://{address}{path}", if self.tls.is_some() { "https" } else { "http" })
     }
 
     pub fn http(&self) -> &reqwest::Client {
@@ -165,7 +183,8 @@ impl Node {
 
     /// A WebSocket client that has been welcomed.
     pub async fn connect(&self, token: Option<&str>) -> Result<Client> {
-        Client::connect(&self.ws_url(), token).await
+        let tls = self.tls.clone().map(Connector::Rustls);
+        Client::open_with(&self.ws_url(), tls).await?.greet(token).await
     }
 
     /// A request to the publish API that carries [`PUBLISH_KEY`].

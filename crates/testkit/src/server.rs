@@ -1,5 +1,6 @@
 //! Private servers, for whoever needs to break one.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
@@ -7,7 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tokio::net::TcpStream;
 
-use crate::{Port, Process};
+use crate::{Authority, Port, Process};
+
+/// Of the user `fanwire` on a [secure](Server::secure) Kafka, and of a secure Redis.
+pub const SECURE_PASSWORD: &str = "a-password-for-tests";
 
 /// The path of a file in `scripts/`.
 pub fn script(name: &str) -> PathBuf {
@@ -48,6 +52,8 @@ pub struct Server {
     kind: ServerKind,
     process: Process,
     ports: Vec<Port>,
+    /// On a secure server, a port that only Kafka uses.
+    operators: Option<Port>,
 }
 
 impl Server {
@@ -63,7 +69,32 @@ impl Server {
         let numbers = ports.iter().map(Port::number).chain(peers.iter().copied());
         let arguments = [name.into(), ".".into()].into_iter().chain(numbers.map(|n| n.to_string()));
         let name = format!("{name}-{}", ports[0].number());
-        Ok(Self { kind, process: Process::new(name, script("serve"), arguments)?, ports })
+        Ok(Self {
+            kind,
+            process: Process::new(name, script("serve"), arguments)?,
+            ports,
+            operators: None,
+        })
+    }
+
+    /// Kafka, MongoDB or Redis that takes only TLS. It is not running yet.
+    pub fn secure(kind: ServerKind, authority: &Authority) -> Result<Self> {
+        let (mut server, operators) =
+            (Self::new(kind, reserve_ports(kind)?, &[])?, Port::reserve()?);
+        let [ca, certificate, key] = authority.files().map(fs::read);
+        let folder = server.dir().join("secure");
+        fs::create_dir(&folder)?;
+        fs::write(folder.join("ca.pem"), ca?)?;
+        fs::write(folder.join("server.pem"), [key?, certificate?].concat())?;
+        fs::write(folder.join("password"), SECURE_PASSWORD)?;
+        fs::write(folder.join("operators-port"), operators.number().to_string())?;
+        server.operators = Some(operators);
+        Ok(server)
+    }
+
+    /// Where Kafka takes anyone, in clear and with every right.
+    pub fn operators_address(&self) -> SocketAddr {
+        self.operators.as_ref().map_or(self.address(), Port::address)
     }
 
     /// Kills it if it is running, starts it on the same ports and data, and waits until it is ready.
@@ -90,6 +121,9 @@ impl Server {
             ServerKind::RabbitMq => format!("amqp://guest:guest@{address}/%2f"),
             ServerKind::Artemis | ServerKind::Classic => format!("amqp://guest:p%40ss@{address}"),
             ServerKind::MongoDb => format!("mongodb://{address}/fanwire?directConnection=true"),
+            ServerKind::Redis if self.operators.is_some() => {
+                format!("rediss://:{SECURE_PASSWORD}@{address}")
+            }
             ServerKind::Redis => format!("redis://{address}"),
         }
     }

@@ -67,6 +67,11 @@ impl Jwks {
     }
 }
 
+/// Fetches the key set once, as an edge would.
+pub async fn count_signing_keys(url: &str) -> anyhow::Result<usize> {
+    Ok(fetch(url).await?.len())
+}
+
 /// While the provider is down, the keys last fetched stay in force.
 async fn keep_fresh(url: String, shared: Arc<Shared>) {
     let mut was_failing = false;

@@ -6,5 +6,6 @@ mod rate;
 mod token;
 
 pub use accounts::{Account, Accounts};
+pub use jwks::count_signing_keys;
 pub use rate::PublishRate;
 pub use token::{Identity, TokenError, Verifier};

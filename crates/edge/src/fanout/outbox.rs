@@ -49,8 +49,14 @@ impl Outbox {
         std::mem::take(&mut self.carried_messages)
     }
 
+    /// Blocked also while the sink holds bytes back, as TLS does, so that they are not forgotten.
     pub(super) fn flush(&mut self, sink: &mut impl Write) -> io::Result<()> {
-        self.blocked = false;
+        let flushed = self.write_all(sink).and_then(|()| sink.flush());
+        self.blocked = flushed.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        if self.blocked { Ok(()) } else { flushed }
+    }
+
+    fn write_all(&mut self, sink: &mut impl Write) -> io::Result<()> {
         while !self.chunks.is_empty() {
             let written = match self.chunks.as_slice() {
                 [only] => sink.write(only),
@@ -62,10 +68,6 @@ impl Outbox {
             match written {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(bytes) => self.advance(bytes),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.blocked = true;
-                    break;
-                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
@@ -86,5 +88,27 @@ impl Outbox {
         }
         self.chunks[whole].advance(bytes);
         self.chunks.drain(..whole);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_that_the_sink_holds_back_keep_it_blocked() {
+        let (ours, mut theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+        ours.set_nonblocking(true).unwrap();
+        let mut sink = io::BufWriter::with_capacity(8 << 20, ours);
+        let mut outbox = Outbox::default();
+        outbox.push(vec![0; 4 << 20].into());
+        outbox.flush(&mut sink).unwrap();
+        assert_eq!((outbox.queued_bytes(), outbox.is_blocked()), (0, true));
+
+        while outbox.is_blocked() {
+            assert!(io::Read::read(&mut theirs, &mut [0; 64 << 10]).unwrap() > 0);
+            outbox.flush(&mut sink).unwrap();
+        }
+        assert!(sink.buffer().is_empty());
     }
 }

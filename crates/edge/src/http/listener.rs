@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
+use fanwire_fleet::tls::{self, Acceptor};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -15,13 +16,16 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-/// Connections that are still HTTP. Each may hold `MAX_HEAD_BYTES`.
+/// Connections that are still HTTP, or in their TLS handshake. Each may hold `MAX_HEAD_BYTES`.
 const MAX_CONNECTIONS: usize = 16_384;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head to arrive, on a new connection or a kept one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Stream = Either<TcpStream, tls::Stream>;
 
 /// A connection's share of `MAX_CONNECTIONS`, which each of its requests can reach.
 #[derive(Clone)]
@@ -42,16 +46,16 @@ impl Place {
     }
 }
 
-pub async fn accept(mut listener: TcpListener, router: Router) {
+pub async fn accept(mut listener: TcpListener, tls: Option<Acceptor>, router: Router) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         // Axum's `accept` waits out errors, such as running out of descriptors.
         let (socket, _) = Listener::accept(&mut listener).await;
-        let router = router.clone();
+        let (tls, router) = (tls.clone(), router.clone());
         tokio::spawn(async move {
             // Buffers are for connections that have something to say.
             if tokio::time::timeout(HEAD_TIMEOUT, socket.readable()).await.is_ok()
-                && let Err(error) = Box::pin(serve(socket, router, place)).await
+                && let Err(error) = Box::pin(serve(socket, tls, router, place)).await
             {
                 tracing::debug!(%error, "an HTTP connection failed");
             }
@@ -63,10 +67,15 @@ pub async fn accept(mut listener: TcpListener, router: Router) {
 
 async fn serve(
     socket: TcpStream,
+    tls: Option<Acceptor>,
     router: Router,
     place: OwnedSemaphorePermit,
 ) -> anyhow::Result<()> {
     socket.set_nodelay(true)?;
+    let stream = match tls {
+        None => Stream::Left(socket),
+        Some(tls) => Stream::Right(tls.accept(socket).await?),
+    };
     let (router, cut) = (TowerToHyperService::new(router), CancellationToken::new());
     let place = Place { permit: Arc::new(Mutex::new(Some(place))), cut: cut.clone() };
     let service = service_fn(move |mut request: Request<Incoming>| {
@@ -77,7 +86,7 @@ async fn serve(
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(socket), service)
+        .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     cut.run_until_cancelled(serving).await.transpose()?;
     Ok(())

@@ -15,6 +15,7 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::routing::get;
 use fanwire_fleet::api::Refused;
+use fanwire_fleet::tls::Acceptor;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -49,7 +50,12 @@ impl Front {
     }
 }
 
-pub async fn serve(listener: TcpListener, context: Arc<Context>, shards: Shards) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<Acceptor>,
+    context: Arc<Context>,
+    shards: Shards,
+) {
     let seats = Arc::new(Semaphore::new(context.edge.max_connections.min(Semaphore::MAX_PERMITS)));
     let reply_bytes =
         (context.edge.cache_bytes as usize).clamp(MIN_REPLY_BYTES, Semaphore::MAX_PERMITS);
@@ -66,7 +72,7 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>, shards: Shards)
             Refused(ErrorCode::NotFound.because("the edge serves /ws, /sse and /v1/history"))
         })
         .with_state(Arc::new(Front { context, shards, seats, reply_room }));
-    listener::accept(listener, router).await;
+    listener::accept(listener, tls, router).await;
 }
 
 async fn readiness(State(front): State<Arc<Front>>) -> Result<&'static str, Refused> {

@@ -9,12 +9,12 @@ use axum::response::Response;
 use fanwire_model::wire::ErrorCode;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
+use super::listener::Stream;
 use super::{Front, Refused};
-use crate::shard::Arrival;
+use crate::shard::{Arrival, Tls};
 
 pub async fn upgrade(
     State(front): State<Arc<Front>>,
@@ -34,8 +34,18 @@ pub async fn upgrade(
 }
 
 async fn take_socket(upgraded: OnUpgrade, seat: OwnedSemaphorePermit) -> anyhow::Result<Arrival> {
-    let parts = upgraded.await?.downcast::<TokioIo<TcpStream>>().map_err(|_| anyhow!("not TCP"))?;
-    let socket = parts.io.into_inner().into_std()?.into();
+    let parts = upgraded.await?.downcast::<TokioIo<Stream>>().map_err(|_| anyhow!("not TCP"))?;
     // Copied, so that hyper's buffer is freed now and not when the shard gets to it.
-    Ok(Arrival { socket, early_bytes: parts.read_buf.to_vec(), seat })
+    let mut early_bytes = parts.read_buf.to_vec();
+    let (socket, tls) = match parts.io.into_inner() {
+        Stream::Left(socket) => (socket, None),
+        Stream::Right(stream) => {
+            let (socket, session) = stream.into_inner();
+            let mut tls = Tls::new(session);
+            // What the session has read and hyper has not will raise no event on the socket.
+            tls.decrypt(&[], |plain| early_bytes.extend_from_slice(plain))?;
+            (socket, Some(tls))
+        }
+    };
+    Ok(Arrival { socket: socket.into_std()?.into(), tls, early_bytes, seat })
 }

@@ -1,6 +1,6 @@
 //! A socket's life in its shard: adoption, reading, writing and closing.
 
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use socket2::Socket;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::session::Session;
-use super::{Arrival, Shard, tcp};
+use super::{Arrival, Shard, Tls, tcp};
 use crate::auth::{Account, Identity};
 use crate::fanout::ClientId;
 use crate::websocket::{Inbox, Incoming, frame};
@@ -28,10 +28,11 @@ const MAX_ANONYMOUS_REQUEST_BYTES: usize = 64 << 10;
 /// A client that does not read its replies is not read from either, once this much is queued.
 const MAX_QUEUED_BYTES: usize = 512 << 10;
 /// Likewise once the log has yet to confirm this much of what it published.
-const MAX_UNCONFIRMED_BYTES: usize = 4 << 20;
+const MAX_UNCONFIRMED_BYTES: u32 = 4 << 20;
 
 pub struct Connection {
     pub socket: Socket,
+    tls: Option<Box<Tls>>,
     /// Tells this connection from an earlier one with the same id.
     pub serial: u64,
     pub stage: Stage,
@@ -40,7 +41,7 @@ pub struct Connection {
     pub next_beat: Instant,
     /// Heartbeats since the last sign of life.
     pub silent_beats: u8,
-    pub unconfirmed_bytes: usize,
+    pub unconfirmed_bytes: u32,
     pub awaits_keys: bool,
     /// Reading waits, for keys or for one of the two bounds above.
     pub is_held: bool,
@@ -76,6 +77,25 @@ impl Connection {
 
     pub fn account(&mut self) -> Option<&mut Account> {
         self.session()?.account.as_mut()
+    }
+
+    /// Puts what was read from the socket in the inbox.
+    fn receive(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut take = |plain: &[u8]| {
+            if !matches!(self.stage, Stage::Closing) {
+                self.inbox.extend(plain);
+            }
+        };
+        let Some(tls) = &mut self.tls else {
+            take(bytes);
+            return Ok(());
+        };
+        if tls.decrypt(bytes, take)? {
+            // The peer may keep its socket open, so the end of the session is made the socket's.
+            let _already_gone = self.socket.shutdown(Shutdown::Read);
+            self.has_hung_up = true;
+        }
+        Ok(())
     }
 }
 
@@ -118,7 +138,7 @@ impl Connections {
 }
 
 impl Shard {
-    pub(super) fn adopt(&mut self, Arrival { socket, early_bytes, seat }: Arrival) {
+    pub(super) fn adopt(&mut self, Arrival { socket, tls, early_bytes, seat }: Arrival) {
         let id = self.fanout.open();
         let interest = Interest::READABLE | Interest::WRITABLE;
         let (fd, token) = (socket.as_raw_fd(), Token(id as usize));
@@ -127,12 +147,14 @@ impl Shard {
             return self.fanout.close(id);
         }
         tcp::limit_unsent(&socket);
+        let is_answer_unsent = tls.as_ref().is_some_and(|tls| tls.has_unsent());
         let mut inbox = Inbox::default();
         inbox.extend(&early_bytes);
         self.connections.last_serial += 1;
         self.connections.open += 1;
         *self.connections.slot(id) = Some(Connection {
             socket,
+            tls,
             serial: self.connections.last_serial,
             stage: Stage::AwaitingHello,
             opened: self.now,
@@ -150,6 +172,9 @@ impl Shard {
         self.set_deadline(id, Instant::now() + HELLO_TIMEOUT);
         if !early_bytes.is_empty() {
             self.list_readable(id);
+        }
+        if is_answer_unsent {
+            self.flush(id);
         }
     }
 
@@ -182,8 +207,8 @@ impl Shard {
         match connection.socket.read(&mut self.read_buffer) {
             Ok(bytes @ 1..) => {
                 connection.silent_beats = 0;
-                if !matches!(connection.stage, Stage::Closing) {
-                    connection.inbox.extend(&self.read_buffer[..bytes]);
+                if connection.receive(&self.read_buffer[..bytes]).is_err() {
+                    return self.remove(id);
                 }
                 // A short read emptied the socket, so asking again would only cost a system call.
                 if bytes == self.read_buffer.len() || connection.has_hung_up {
@@ -223,12 +248,19 @@ impl Shard {
 
     pub(super) fn flush(&mut self, id: ClientId) {
         let Some(connection) = self.connections.get(id) else { return };
-        if self.fanout.flush(id, &mut connection.socket).is_err() {
+        let flushed = match &mut connection.tls {
+            None => self.fanout.flush(id, &mut connection.socket),
+            Some(tls) => self.fanout.flush(id, &mut tls.onto(&connection.socket)),
+        };
+        if flushed.is_err() {
             return self.remove(id);
         }
         if matches!(connection.stage, Stage::Closing)
             && self.fanout.outbox(id).is_some_and(|outbox| !outbox.is_blocked())
         {
+            if let Some(tls) = &mut connection.tls {
+                tls.end(&connection.socket);
+            }
             let _already_gone = connection.socket.shutdown(Shutdown::Write);
         }
         if connection.is_held {

@@ -15,6 +15,7 @@ mod session;
 mod subscriptions;
 mod tcp;
 mod timers;
+mod tls;
 mod turn;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -39,6 +40,7 @@ use self::mailbox::Mailbox;
 pub use self::mailbox::Reservation;
 use self::presence::Presence;
 use self::relay::Relay;
+pub use self::tls::Tls;
 use crate::auth::Identity;
 use crate::context::{Context, Rules};
 use crate::fanout::{AppId, Batch, ClientId, Fanout, IdSet, Limits};
@@ -62,6 +64,7 @@ pub enum Live {
 /// A socket whose handshake is done.
 pub struct Arrival {
     pub socket: Socket,
+    pub tls: Option<Box<Tls>>,
     /// What the client sent without waiting for the handshake's answer.
     pub early_bytes: Vec<u8>,
     /// Counts towards `max_connections` until it is dropped.

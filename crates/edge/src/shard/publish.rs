@@ -47,7 +47,7 @@ impl Shard {
             ..Record::default()
         };
         let origin = Origin { client: id, serial: connection.serial, reference: reference.take() };
-        connection.unconfirmed_bytes += self.relay.push(origin, app.clone(), record);
+        connection.unconfirmed_bytes += self.relay.push(origin, app.clone(), record) as u32;
         Ok(())
     }
 
@@ -58,7 +58,7 @@ impl Shard {
         let Some(connection) = self.connections.get(client).filter(|it| it.serial == serial) else {
             return;
         };
-        connection.unconfirmed_bytes -= weight_bytes;
+        connection.unconfirmed_bytes -= weight_bytes as u32;
         if matches!(connection.stage, Stage::Open(_)) {
             let reply = match result {
                 Ok(placement) => Reply::Ok { reference, placement: Some(placement) },

@@ -9,7 +9,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::http::{self, Http};
+use super::http::{self, Http, TrustFlag};
 use crate::settings::ConfigFile;
 
 const INQUIRY_TIMEOUT: Duration = Duration::from_hours(1);
@@ -20,6 +20,8 @@ pub struct CoordinatorFlags {
     #[arg(long, global = true, env = "FANWIRE_COORDINATOR_URL", hide_env_values = true)]
     #[arg(value_parser = http::parse_base_url)]
     url: Option<Url>,
+    #[command(flatten)]
+    trust: TrustFlag,
     /// The admin key [default: `auth.admin_key` in the config]
     #[arg(long, global = true, env = "FANWIRE_ADMIN_KEY", hide_env_values = true)]
     key: Option<String>,
@@ -34,19 +36,26 @@ impl Coordinator {
     pub fn new(flags: CoordinatorFlags, file: &ConfigFile) -> Result<Self> {
         // A mistake in the config must not stand between an operator and the fleet.
         if let (Some(url), Some(key)) = (&flags.url, &flags.key) {
-            return Ok(Self { http: Http::new(url.clone())?, key: key.clone().into() });
+            return Ok(Self {
+                http: Http::at(url.clone(), &flags.trust)?,
+                key: key.clone().into(),
+            });
         }
         let config = file.load_or_default()?;
-        let url = match flags.url {
-            Some(url) => url,
-            None => http::local_url(config.with(&["coordinator.listen"])?.coordinator.listen)?,
+        let http = match flags.url {
+            Some(url) => Http::at(url, &flags.trust)?,
+            None => {
+                let coordinator =
+                    &config.with(&["coordinator.listen", "coordinator.tls.cert_file"])?.coordinator;
+                Http::local(coordinator.listen, coordinator.tls.as_ref().map(|tls| &tls.files))?
+            }
         };
         let key = match flags.key {
             Some(key) => key.into(),
             None => (config.with(&["auth.admin_key"])?.auth.admin_key.clone())
                 .context("this needs a key: give --key, or `auth.admin_key` in a config")?,
         };
-        Ok(Self { http: Http::new(url)?, key })
+        Ok(Self { http, key })
     }
 
     /// `path` follows `/v1`.

@@ -11,7 +11,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::http::{self, Http};
+use super::http::{self, Http, TrustFlag};
 use super::token::{self, Claims};
 
 const OWN_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
@@ -22,6 +22,8 @@ pub struct EdgeFlags {
     #[arg(long, env = "FANWIRE_EDGE_URL", hide_env_values = true)]
     #[arg(value_parser = http::parse_base_url)]
     url: Option<Url>,
+    #[command(flatten)]
+    trust: TrustFlag,
     /// A client's token [default: one signed with `auth.jwt_secret` in the config]
     #[arg(long, env = "FANWIRE_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -48,9 +50,12 @@ pub struct HistoryPage {
 
 impl Edge {
     pub fn new(address: Address, flags: EdgeFlags, config: &PartialConfig) -> Result<Self> {
-        let url = match flags.url {
-            Some(url) => url,
-            None => http::local_url(config.with(&["edge.listen"])?.edge.listen)?,
+        let http = match flags.url {
+            Some(url) => Http::at(url, &flags.trust)?,
+            None => {
+                let edge = &config.with(&["edge.listen", "edge.tls.cert_file"])?.edge;
+                Http::local(edge.listen, edge.tls.as_ref())?
+            }
         };
         let is_public = config.with(&[])?.apps.get(&address.app).is_some_and(|app| app.public);
         let credential = match flags.token {
@@ -64,7 +69,7 @@ impl Edge {
                 secret.map_or(Credential::None, |secret| Credential::Secret(secret, claims))
             }
         };
-        Ok(Self { http: Http::new(url)?, address, credential })
+        Ok(Self { http, address, credential })
     }
 
     pub fn token(&self) -> Result<Option<String>> {

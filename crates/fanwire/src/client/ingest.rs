@@ -8,7 +8,7 @@ use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use url::Url;
 
-use super::http::{self, Http};
+use super::http::{self, Http, TrustFlag};
 
 #[derive(clap::Args, Default)]
 pub struct IngestFlags {
@@ -16,6 +16,8 @@ pub struct IngestFlags {
     #[arg(long, env = "FANWIRE_INGEST_URL", hide_env_values = true)]
     #[arg(value_parser = http::parse_base_url)]
     pub url: Option<Url>,
+    #[command(flatten)]
+    trust: TrustFlag,
     /// The publish key [default: `auth.publish_key` in the config]
     #[arg(long, env = "FANWIRE_KEY", hide_env_values = true)]
     key: Option<String>,
@@ -43,16 +45,19 @@ pub struct Outcome {
 
 impl Ingest {
     pub fn new(flags: IngestFlags, config: &PartialConfig) -> Result<Self> {
-        let url = match flags.url {
-            Some(url) => url,
-            None => http::local_url(config.with(&["ingest.listen"])?.ingest.listen)?,
+        let http = match flags.url {
+            Some(url) => Http::at(url, &flags.trust)?,
+            None => {
+                let ingest = &config.with(&["ingest.listen", "ingest.tls.cert_file"])?.ingest;
+                Http::local(ingest.listen, ingest.tls.as_ref())?
+            }
         };
         let key = match flags.key {
             Some(key) => key.into(),
             None => (config.with(&["auth.publish_key"])?.auth.publish_key.clone())
                 .context("publishing needs a key: give --key, or `auth.publish_key` in a config")?,
         };
-        Ok(Self { http: Http::new(url)?, key })
+        Ok(Self { http, key })
     }
 
     /// No payload deletes the channel's latest value. Gives the reply, which says where it landed.

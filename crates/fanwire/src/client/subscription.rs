@@ -13,7 +13,9 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
+use tokio_tungstenite::{
+    Connector, MaybeTlsStream, WebSocketStream, connect_async_tls_with_config,
+};
 
 use super::edge::Edge;
 use super::http::CONNECT_TIMEOUT;
@@ -122,7 +124,8 @@ impl Subscription {
     }
 
     async fn open(&self) -> Result<Socket> {
-        let connecting = tokio_tungstenite::connect_async(self.edge.websocket_url());
+        let tls = self.edge.http.tls.clone().map(Connector::Rustls);
+        let connecting = connect_async_tls_with_config(self.edge.websocket_url(), None, false, tls);
         let (mut socket, _response) = timeout(CONNECT_TIMEOUT, connecting).await??;
         let hello = json!({"op": "hello", "token": self.edge.token()?});
         socket.feed(Message::text(hello.to_string())).await?;

@@ -9,5 +9,6 @@ pub mod history;
 pub mod publish;
 pub mod tail;
 pub mod token;
+pub mod topics;
 pub mod trace;
 pub mod trial;

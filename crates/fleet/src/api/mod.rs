@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use fanwire_model::wire::{ErrorCode, Refusal};
 use tonic::{Code, Status};
 
-pub use self::server::{Keepalive, serve};
+pub use self::server::{Keepalive, Port, serve};
 
 /// A refusal as an HTTP response, or as a gRPC status.
 pub struct Refused(pub Refusal);

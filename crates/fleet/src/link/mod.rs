@@ -2,14 +2,14 @@
 
 mod stream;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fanwire_config::ConfigWatch;
+use fanwire_config::{Config, ConfigWatch};
 use fanwire_proto::{Answer, Command, Heartbeat, Hello, NodeStatus, Role};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -70,7 +70,13 @@ pub async fn link(
     };
     let resolving = peers.iter().zip(&links.addresses).map(|(peer, to)| links.resolve(peer, to));
     let resolving = join_all(resolving.collect::<Vec<_>>());
-    stop.run_until_cancelled(async { tokio::join!(resolving, links.dial(), links.beat()) }).await;
+    stop.run_until_cancelled(async { tokio::join!(resolving, links.dial(&peers), links.beat()) })
+        .await;
+}
+
+/// Opens a stream as a node would, and closes it before announcing one.
+pub async fn probe_replica(peer: &str, address: SocketAddr, config: &Config) -> Result<(), String> {
+    Stream::open(peer, address, config).await.map(drop).map_err(|failure| cause(&failure))
 }
 
 struct Links {
@@ -109,17 +115,16 @@ impl Links {
     }
 
     /// An open stream is kept even if its address is no longer given out.
-    async fn dial(&self) -> Infallible {
+    async fn dial(&self, peers: &[String]) -> Infallible {
         let (mut streams, mut dialled) = (FuturesUnordered::new(), HashSet::new());
         let mut ticks = interval(REDIAL_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {
-                    let addresses = self.addresses.iter().flat_map(|found| found.lock().clone());
-                    for address in BTreeSet::from_iter(addresses) {
+                    for (address, peer) in self.replicas(peers) {
                         if dialled.len() < MAX_REPLICAS && dialled.insert(address) {
-                            streams.push(self.attend(address));
+                            streams.push(self.attend(peer, address));
                         }
                     }
                 }
@@ -130,10 +135,19 @@ impl Links {
         }
     }
 
+    /// Each address, and a peer whose name resolves to it.
+    fn replicas<'a>(&self, peers: &'a [String]) -> BTreeMap<SocketAddr, &'a str> {
+        let mut replicas = BTreeMap::new();
+        for (peer, addresses) in peers.iter().zip(&self.addresses) {
+            replicas.extend(addresses.lock().iter().map(|&address| (address, peer.as_str())));
+        }
+        replicas
+    }
+
     /// Returns `address` once its stream has ended, or has failed to open.
-    async fn attend(&self, address: SocketAddr) -> SocketAddr {
-        let (key, node) = (self.config.borrow().auth.admin_key.clone(), &self.hello.id);
-        let failure = match Stream::open(address, key).await {
+    async fn attend(&self, peer: &str, address: SocketAddr) -> SocketAddr {
+        let (config, node) = (self.config.borrow().clone(), &self.hello.id);
+        let failure = match Stream::open(peer, address, &config).await {
             Ok(stream) => {
                 info!(%node, %address, "linked to a coordinator");
                 *self.reach.lock() = Reach::default();

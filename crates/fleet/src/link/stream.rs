@@ -5,7 +5,7 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use fanwire_config::Secret;
+use fanwire_config::{Config, CoordinatorTls, Secret};
 use fanwire_proto::fleet_client::FleetClient;
 use fanwire_proto::{Directive, Heartbeat, Hello, Order, Receipt, Report, directive, report};
 use futures_util::StreamExt;
@@ -13,12 +13,13 @@ use futures_util::stream::{FuturesUnordered, poll_fn};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::Endpoint;
+use tonic::transport::{ClientTlsConfig, Endpoint};
 use tonic::{Request, Status, Streaming};
 
 use super::{KEEPALIVE, Node};
 use crate::Roster;
 use crate::presence::Liaison;
+use crate::tls::Trust;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 /// Short, since what waits is better kept as state, where changes can cancel.
@@ -36,12 +37,15 @@ pub struct Stream {
 struct Reports(mpsc::Sender<Report>);
 
 impl Stream {
-    pub async fn open(address: SocketAddr, key: Option<Secret>) -> Result<Self, Status> {
+    /// `address` is one that the name of `peer` resolves to.
+    pub async fn open(peer: &str, address: SocketAddr, config: &Config) -> Result<Self, Status> {
         let (reports, mut queued) = mpsc::channel(MAX_QUEUED_REPORTS);
         let mut request = Request::new(poll_fn(move |context| queued.poll_recv(context)));
-        request.metadata_mut().insert("authorization", authorization(key)?);
-        let channel = Endpoint::from_shared(format!("http://{address}"))
-            .map_err(|error| Status::from_error(error.into()))?
+        request
+            .metadata_mut()
+            .insert("authorization", authorization(config.auth.admin_key.as_ref())?);
+        let channel = endpoint(peer, address, config.coordinator.tls.as_ref())
+            .map_err(|error| Status::unavailable(format!("{error:#}")))?
             .connect_timeout(OPEN_TIMEOUT)
             .http2_keep_alive_interval(KEEPALIVE.interval)
             .keep_alive_timeout(KEEPALIVE.timeout)
@@ -121,7 +125,21 @@ async fn follow(
     }
 }
 
-fn authorization(key: Option<Secret>) -> Result<AsciiMetadataValue, Status> {
+/// `ca_file` is read for each stream, so a new authority needs no restart.
+fn endpoint(
+    peer: &str,
+    address: SocketAddr,
+    tls: Option<&CoordinatorTls>,
+) -> anyhow::Result<Endpoint> {
+    let Some(tls) = tls else { return Ok(Endpoint::from_shared(format!("http://{address}"))?) };
+    let host = peer.rsplit_once(':').map_or(peer, |(host, _port)| host).trim_matches(['[', ']']);
+    let named = ClientTlsConfig::new().domain_name(tls.server_name.as_deref().unwrap_or(host));
+    let verifier = Trust::of(tls.ca_file.as_deref()).verifier()?;
+    let endpoint = Endpoint::from_shared(format!("https://{address}"))?;
+    Ok(endpoint.tls_config_with_verifier(named, verifier)?)
+}
+
+fn authorization(key: Option<&Secret>) -> Result<AsciiMetadataValue, Status> {
     let value = key.and_then(|key| format!("Bearer {}", key.expose()).parse().ok());
     let mut value: AsciiMetadataValue =
         value.ok_or_else(|| Status::unavailable("the config has no `auth.admin_key`"))?;

@@ -8,20 +8,16 @@ use parking_lot::Mutex;
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
-use tokio::task::spawn_blocking;
 
 use super::KafkaSettings;
 use super::contacts::Contacts;
 use super::native::{Description, Requests};
 use crate::{LogError, Result};
 
-/// Short, so that a caller has time to try another broker after meeting a frozen one.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
-
 /// Creating is slow on a busy cluster, and a second attempt would only queue behind the first.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(4);
 
-const DEFAULT_REPLICATION: usize = 3;
+pub const DEFAULT_REPLICATION: u16 = 3;
 
 /// A stock broker's limit, which the cluster's own default may be below.
 const MAX_MESSAGE_BYTES: u64 = 1_048_588;
@@ -32,14 +28,15 @@ const SEGMENT_MS: Range<u64> = 60_000..7 * 24 * 3_600_000;
 const SEGMENT_BYTES: Range<u64> = 2 << 20..1 << 30;
 
 pub struct Admin {
-    requests: Requests,
+    pub requests: Requests,
+    timeout: Duration,
     contacts: Mutex<Contacts>,
 }
 
 impl Admin {
-    pub fn new(settings: &KafkaSettings) -> Result<Self> {
-        let requests = Requests::new(&settings.for_admin(), ATTEMPT_TIMEOUT)?;
-        Ok(Self { requests, contacts: Mutex::new(Contacts::new()) })
+    pub fn new(settings: &KafkaSettings, timeout: Duration) -> Result<Self> {
+        let requests = Requests::new(&settings.for_admin(), timeout)?;
+        Ok(Self { requests, timeout, contacts: Mutex::new(Contacts::new()) })
     }
 
     pub async fn describe(&self, topic: &str) -> Result<Description> {
@@ -98,47 +95,55 @@ impl Admin {
     }
 
     pub async fn create(&self, spec: &TopicSpec, replication: Option<u16>) -> Result<()> {
-        let replicas = match replication {
-            Some(replicas) => replicas.into(),
-            None => self.count_brokers(&spec.name).await?.min(DEFAULT_REPLICATION),
-        };
-        let settings = topic_settings(spec, replicas);
-        let partitions = i32::try_from(spec.partitions).unwrap_or(i32::MAX);
-        let topic = NewTopic {
-            config: settings.iter().map(|(name, value)| (*name, value.as_str())).collect(),
-            ..NewTopic::new(&spec.name, partitions, TopicReplication::Fixed(replicas as i32))
-        };
-        let options = AdminOptions::new()
-            .request_timeout(Some(CREATE_TIMEOUT))
-            .operation_timeout(Some(CREATE_TIMEOUT));
-        match self.requests.client().create_topics([&topic], &options).await?.pop() {
-            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
-            Some(Err((name, code))) => {
-                return Err(LogError::Unavailable(format!("cannot create topic {name}: {code}")));
+        let (topic, partitions) = (&spec.name, spec.partitions);
+        match self.request_topic(spec, replication, false).await? {
+            Ok(replicas) => tracing::info!(topic, partitions, replicas, "created a topic"),
+            Err(RDKafkaErrorCode::TopicAlreadyExists) => {}
+            Err(code) => {
+                return Err(LogError::Unavailable(format!("cannot create topic {topic}: {code}")));
             }
-            _ => tracing::info!(topic = spec.name, partitions, replicas, "created a topic"),
         }
         Ok(())
     }
 
-    /// Asks about one topic, since asking about none lists them all.
-    async fn count_brokers(&self, topic: &str) -> Result<usize> {
-        let (requests, topic) = (self.requests.clone(), topic.to_owned());
-        spawn_blocking(move || {
-            let client = requests.client().inner();
-            Ok(client.fetch_metadata(Some(&topic), ATTEMPT_TIMEOUT)?.brokers().len())
-        })
-        .await?
+    /// Gives the number of replicas, or why the cluster refuses.
+    ///
+    /// By default it asks for three and then for fewer, rather than count the brokers: one that is
+    /// restarting is not listed, and yet takes a replica.
+    pub async fn request_topic(
+        &self,
+        spec: &TopicSpec,
+        replication: Option<u16>,
+        is_rehearsal: bool,
+    ) -> Result<Result<u16, RDKafkaErrorCode>> {
+        let partitions = i32::try_from(spec.partitions).unwrap_or(i32::MAX);
+        let options = AdminOptions::new()
+            .validate_only(is_rehearsal)
+            .request_timeout(Some(CREATE_TIMEOUT))
+            .operation_timeout(Some(CREATE_TIMEOUT));
+        for replicas in replication.map_or(1..=DEFAULT_REPLICATION, |only| only..=only).rev() {
+            let settings = topic_settings(spec, replicas);
+            let topic = NewTopic {
+                config: settings.iter().map(|(name, value)| (*name, value.as_str())).collect(),
+                ..NewTopic::new(&spec.name, partitions, TopicReplication::Fixed(replicas.into()))
+            };
+            match self.requests.client().create_topics([&topic], &options).await?.pop() {
+                Some(Err((_, RDKafkaErrorCode::InvalidReplicationFactor))) => {}
+                Some(Err((_, code))) => return Ok(Err(code)),
+                _ => return Ok(Ok(replicas)),
+            }
+        }
+        Ok(Err(RDKafkaErrorCode::InvalidReplicationFactor))
     }
 
-    /// A topic that someone else created may lose what it has confirmed. That is their choice to
-    /// make, and Fanwire may not even be allowed to look, so this only warns.
-    pub async fn warn_if_fragile(&self, spec: &TopicSpec, replicas: usize) {
-        let topic = spec.name.as_str();
-        let options = AdminOptions::new().request_timeout(Some(ATTEMPT_TIMEOUT / 2));
-        let resource = ResourceSpecifier::Topic(topic);
+    /// What an existing topic's settings put at risk. `None` if they cannot be read.
+    pub async fn risks(&self, spec: &TopicSpec, replicas: usize) -> Option<Vec<String>> {
+        let options = AdminOptions::new().request_timeout(Some(self.timeout / 2));
+        let resource = ResourceSpecifier::Topic(&spec.name);
         let answer = self.requests.client().describe_configs([&resource], &options).await;
-        for entry in answer.into_iter().flatten().flatten().flat_map(|config| config.entries) {
+        // A refusal comes as a topic with no settings.
+        let entries = Some(answer.ok()?.pop()?.ok()?.entries).filter(|all| !all.is_empty())?;
+        let risks = entries.into_iter().filter_map(|entry| {
             let (name, value) = (entry.name.as_str(), entry.value.unwrap_or_default());
             let risk = match name {
                 "min.insync.replicas" if replicas >= 3 && value == "1" => "lose confirmed records",
@@ -147,14 +152,16 @@ impl Admin {
                 "max.message.bytes" if value.parse().is_ok_and(|max: u64| max < 1 << 20) => {
                     "refuse large records and batches"
                 }
-                _ => continue,
+                _ => return None,
             };
-            tracing::warn!(topic, "with {name}={value}, the topic can {risk}");
-        }
+            Some(format!("with {name}={value}, the topic can {risk}"))
+        });
+        Some(risks.collect())
     }
 }
 
-fn topic_settings(spec: &TopicSpec, replicas: usize) -> Vec<(&'static str, String)> {
+/// What Fanwire creates a topic with.
+pub fn topic_settings(spec: &TopicSpec, replicas: u16) -> Vec<(&'static str, String)> {
     let signed = |limit: u128| i64::try_from(limit).unwrap_or(-1);
     let retention_ms = signed(spec.retention.as_millis());
     let retention_bytes = spec.retention_bytes.map_or(-1, |bytes| signed(bytes.into()));

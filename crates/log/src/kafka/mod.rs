@@ -12,9 +12,11 @@ mod native;
 mod scanner;
 mod settings;
 mod sink;
+mod survey;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use fanwire_model::{Offset, Partition, TopicSpec};
@@ -22,12 +24,17 @@ use rdkafka::error::KafkaError;
 use tokio::task::spawn_blocking;
 
 use self::admin::Admin;
+pub use self::admin::{DEFAULT_REPLICATION, topic_settings};
 use self::checkpoints::Checkpoints;
 use self::scanner::KafkaScanner;
 pub use self::settings::KafkaSettings;
 use self::sink::KafkaSink;
+pub use self::survey::{Survey, TopicState};
 use crate::backend::{Access, Backend, CheckpointKey, Scanner, Shape, Sink};
 use crate::{Checkpoint, LogError, Membership, Result};
+
+/// Short, so that a caller has time to try another broker after meeting a frozen one.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whose records are read, and so whether their headers are Fanwire's to obey.
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +53,7 @@ pub(crate) struct Kafka {
 impl Kafka {
     pub fn new(settings: KafkaSettings, owner: Owner) -> Result<Self> {
         settings.validate()?;
-        let (admin, settings) = (Admin::new(&settings)?, Arc::new(settings));
+        let (admin, settings) = (Admin::new(&settings, ATTEMPT_TIMEOUT)?, Arc::new(settings));
         Ok(Self { owner, admin, checkpoints: Checkpoints::new(settings.clone()), settings })
     }
 }
@@ -56,7 +63,10 @@ impl Backend for Kafka {
     async fn prepare(&self, spec: &TopicSpec) -> Result<()> {
         match self.admin.describe(&spec.name).await {
             Ok(topic) => {
-                self.admin.warn_if_fragile(spec, topic.replicas).await;
+                // That is for whoever created it to choose, so this only warns.
+                for risk in self.admin.risks(spec, topic.replicas).await.unwrap_or_default() {
+                    tracing::warn!(topic = spec.name, "{risk}");
+                }
                 Ok(())
             }
             Err(LogError::Missing(_)) if spec.create => {

@@ -2,7 +2,7 @@
 //! promises rest on.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::{env, fmt};
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -156,6 +156,11 @@ impl KafkaSettings {
         let mut config = ClientConfig::new();
         set_all(&mut config, DEFAULTS);
         set_all(&mut config, defaults);
+        // The OpenSSL that is built in would look for authorities only in /usr/local/ssl.
+        if !self.properties.contains_key("ssl.ca.pem") {
+            let file = env::var("SSL_CERT_FILE").ok().filter(|path| !path.is_empty());
+            config.set("ssl.ca.location", file.as_deref().unwrap_or("probe"));
+        }
         for (name, value) in &self.properties {
             config.set(canonical(name), value);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fanwire_testkit::Port;
+use fanwire_testkit::{KafkaCluster, Port};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
@@ -47,6 +47,40 @@ async fn a_created_topic_has_safe_settings() {
     ] {
         assert_eq!(config.get(name).unwrap().value.as_deref(), Some(value), "{name}");
     }
+}
+
+#[tokio::test]
+async fn a_topic_gets_three_replicas_even_while_a_broker_is_down() {
+    let mut cluster = KafkaCluster::start(3).await.unwrap();
+    let admin: AdminClient<_> =
+        client_config().set("bootstrap.servers", cluster.nodes[0].url()).create().unwrap();
+    let metadata = || admin.inner().fetch_metadata(None, Duration::from_secs(2));
+    let await_brokers = async |count: usize| {
+        let listed = async || {
+            anyhow::ensure!(metadata()?.brokers().len() == count);
+            Ok(())
+        };
+        eventually(PATIENCE, listed).await.unwrap();
+    };
+    await_brokers(3).await;
+    cluster.nodes[2].kill();
+    await_brokers(2).await;
+
+    let settings = KafkaSettings { brokers: cluster.nodes[0].url(), ..KafkaSettings::default() };
+    let log = Log::kafka(settings).unwrap();
+    patiently(async || log.ensure(&spec("durable", 1)).await).await;
+    let (replicas, in_sync) = eventually(PATIENCE, async || {
+        let topic = ResourceSpecifier::Topic("durable");
+        let config = admin.describe_configs([&topic], &AdminOptions::new()).await?.remove(0)?;
+        let in_sync = config.get("min.insync.replicas").and_then(|entry| entry.value.clone());
+        let metadata = metadata()?;
+        let partition = metadata.topics().first().and_then(|topic| topic.partitions().first());
+        let found = partition.map(|partition| partition.replicas().len()).zip(in_sync);
+        found.ok_or_else(|| anyhow::anyhow!("this broker has yet to hear of the topic"))
+    })
+    .await
+    .unwrap();
+    assert_eq!((replicas, in_sync.as_str()), (3, "2"));
 }
 
 #[tokio::test]

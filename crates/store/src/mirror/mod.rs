@@ -7,19 +7,25 @@ mod fields;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_model::Partition;
 use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::io::tcp::TcpSettings;
-use redis::{Client, Cmd, FromRedisValue, IntoConnectionInfo, RedisResult, Script};
+use redis::{
+    Client, Cmd, ConnectionInfo, FromRedisValue, IntoConnectionInfo, RedisResult, Script,
+    TlsCertificates,
+};
 use socket2::TcpKeepalive;
 
 use self::fields::Field;
 use crate::archive::{Archive, Channels};
 use crate::batch::Batch;
 use crate::breaker::Breaker;
+use crate::endpoint::Endpoint;
 use crate::error::{FORMAT_VERSION, Result, StoreError};
 use crate::progress::Progress;
 use crate::row::Row;
@@ -49,8 +55,8 @@ struct Guard<'a> {
 }
 
 impl Mirror {
-    pub fn new(url: &str, namespace: &str) -> Result<Self> {
-        let connection = connect(url).map_err(|_| StoreError::BadUrl("redis.url"))?;
+    pub fn new<'a>(endpoint: impl Into<Endpoint<'a>>, namespace: &str) -> Result<Self> {
+        let connection = connect(endpoint.into())?;
         let probed = connection.clone();
         let breaker = Breaker::new(move || {
             let mut connection = probed.clone();
@@ -58,6 +64,14 @@ impl Mirror {
         });
         let write_script = Script::new(include_str!("write.lua"));
         Ok(Self { namespace: namespace.to_owned(), connection, breaker, write_script })
+    }
+
+    /// Reads a key of ours that is never written, and asks after the script.
+    pub async fn probe(&self) -> Result<()> {
+        let mut questions = redis::pipe();
+        questions.cmd("HGET").arg(self.prefixed("check")).arg("check");
+        questions.cmd("SCRIPT").arg("EXISTS").arg(self.write_script.get_hash());
+        within(WRITE_TIMEOUT, questions.exec_async(&mut self.connection.clone())).await
     }
 
     pub async fn progress(&self, shelf: &Shelf, partition: Partition) -> Result<Progress> {
@@ -155,11 +169,16 @@ impl Mirror {
     }
 
     fn key(&self, Shelf { stream, id, .. }: &Shelf, name: &str) -> String {
-        format!("fanwire:v{FORMAT_VERSION}:{}:{stream}:{id}:{name}", self.namespace)
+        self.prefixed(format_args!("{stream}:{id}:{name}"))
+    }
+
+    fn prefixed(&self, name: impl Display) -> String {
+        format!("fanwire:v{FORMAT_VERSION}:{}:{name}", self.namespace)
     }
 }
 
-fn connect(url: &str) -> RedisResult<ConnectionManager> {
+fn connect(Endpoint { url, ca_file }: Endpoint) -> Result<ConnectionManager> {
+    let bad_url = |_| StoreError::BadUrl("redis.url");
     // The manager reconnects only once the socket fails, which a silent peer never makes it do.
     let silence = Duration::from_secs(15);
     let tcp = TcpSettings::default().set_nodelay(true);
@@ -167,10 +186,22 @@ fn connect(url: &str) -> RedisResult<ConnectionManager> {
     #[cfg(target_os = "linux")]
     let tcp = tcp.set_user_timeout(silence);
 
-    let client = Client::open(url.into_connection_info()?.set_tcp_settings(tcp))?;
+    let server = url.into_connection_info().map_err(bad_url)?.set_tcp_settings(tcp);
+    let client = match ca_file {
+        None => Client::open(server).map_err(bad_url)?,
+        Some(path) => trusting(path, server).map_err(|cause| StoreError::BadCaFile {
+            key: "redis.ca_file",
+            cause: format!("{}: {cause}", path.display()),
+        })?,
+    };
     // Callers have timeouts and retries of their own.
     let config = ConnectionManagerConfig::new().set_number_of_retries(0).set_response_timeout(None);
-    ConnectionManager::new_lazy_with_config(client, config)
+    ConnectionManager::new_lazy_with_config(client, config).map_err(bad_url)
+}
+
+fn trusting(ca_file: &Path, server: ConnectionInfo) -> RedisResult<Client> {
+    let root_cert = Some(std::fs::read(ca_file)?);
+    Client::build_with_tls(server, TlsCertificates { client_tls: None, root_cert })
 }
 
 async fn within<T>(timeout: Duration, call: impl Future<Output = RedisResult<T>>) -> Result<T> {

@@ -108,7 +108,7 @@ async fn open(front: &Front, requests: [Value; 2]) -> Result<(Socket, Utf8Bytes)
     let (seat, place) = front.admit().await?;
     let (ours, theirs) = UnixStream::pair().map_err(|_| unavailable())?;
     let theirs = theirs.into_std().map_err(|_| unavailable())?;
-    place.send(Arrival { socket: theirs.into(), early_bytes: Vec::new(), seat });
+    place.send(Arrival { socket: theirs.into(), tls: None, early_bytes: Vec::new(), seat });
 
     let config = WebSocketConfig::default().read_buffer_size(4096);
     let mut socket = WebSocketStream::from_raw_socket(ours, Role::Client, Some(config)).await;

@@ -1,17 +1,11 @@
 //! Writes to a `tcp` source, as a terminal would.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use fanwire_config::{Tcp, dialable};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
+use fanwire_fleet::tls::Trust;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -37,7 +31,9 @@ impl Terminal {
         let stream = match &settings.tls {
             None => Either::Left(socket),
             Some(files) => {
-                let handshake = pinned_to(&files.certificate)?.connect(address.ip().into(), socket);
+                let trust = Trust::Certificate(&files.certificate).client_config()?;
+                let connector = TlsConnector::from(Arc::new(trust));
+                let handshake = connector.connect(address.ip().into(), socket);
                 Either::Right(handshake.await.context("the TLS handshake failed")?)
             }
         };
@@ -84,62 +80,5 @@ impl Terminal {
             Some(Ok(count)) => Ok(Some(count)),
             _ => bail!("the source says {:?}", line.trim_end()),
         }
-    }
-}
-
-/// The source is dialled by an address that its certificate need not name. So it is trusted for
-/// holding the key of the very certificate in the config.
-fn pinned_to(file: &Path) -> Result<TlsConnector> {
-    let certificate = CertificateDer::from_pem_file(file)
-        .with_context(|| format!("cannot read {}", file.display()))?;
-    let builder = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?;
-    let algorithms = builder.crypto_provider().signature_verification_algorithms;
-    let verifier = Arc::new(Pinned { certificate, algorithms });
-    let config = builder.dangerous().with_custom_certificate_verifier(verifier);
-    Ok(Arc::new(config.with_no_client_auth()).into())
-}
-
-#[derive(Debug)]
-struct Pinned {
-    certificate: CertificateDer<'static>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Pinned {
-    fn verify_server_cert(
-        &self,
-        shown: &CertificateDer<'_>,
-        _intermediates: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        _now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if *shown != self.certificate {
-            return Err(CertificateError::UnknownIssuer.into());
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

@@ -1,35 +1,19 @@
 //! Sources over TLS, with certificates from an authority of the test's own.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use fanwire_testkit::{Broker, Node, Port, Role, Stack, Terminal, shared, unique};
+use anyhow::Result;
+use fanwire_testkit::{Authority, Broker, Node, Port, Role, Stack, Terminal, shared, unique};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
 use super::{await_log, expect, feed, numbered, pass_through, subscriber};
-
-/// Writes `ca.pem`, and `cert.pem` and `key.pem` for 127.0.0.1.
-fn certify(folder: &Path) -> Result<[PathBuf; 3]> {
-    let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    let authority = "-subj /CN=authority -keyout ca.key -out ca.pem";
-    let server = "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-                  -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    for own in [authority, server] {
-        let mut openssl = std::process::Command::new("openssl");
-        let made = openssl.current_dir(folder).args(common.split(' ').chain(own.split(' ')));
-        let made = made.output()?;
-        ensure!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-    }
-    Ok(["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name)))
-}
 
 /// Ends TLS in front of a shared broker, which has none of its own.
 async fn tls_in_front_of(broker: SocketAddr, certificate: &Path, key: &Path) -> Result<SocketAddr> {
@@ -58,8 +42,8 @@ async fn tls_in_front_of(broker: SocketAddr, certificate: &Path, key: &Path) -> 
 
 #[tokio::test]
 async fn amqps_trusts_a_private_authority_only_once_it_is_named() -> Result<()> {
-    let folder = TempDir::new()?;
-    let [authority, certificate, key] = certify(folder.path())?;
+    let authority = Authority::new()?;
+    let [ca, certificate, key] = authority.files();
     for (broker, url) in
         [(Broker::RabbitMq, shared::rabbitmq()), (Broker::Artemis, shared::artemis())]
     {
@@ -71,7 +55,7 @@ async fn amqps_trusts_a_private_authority_only_once_it_is_named() -> Result<()> 
         let mut client = subscriber(&node, "all:**").await?;
         await_log(&node, "UnknownIssuer").await?;
 
-        node.configure(&pass_through(&stack, &format!("{source}\nca_file = {authority:?}")))?;
+        node.configure(&pass_through(&stack, &format!("{source}\nca_file = {ca:?}")))?;
         await_log(&node, "consuming").await?;
         feed(&node, "raw", &numbered(0..3).join("\n")).await?;
         expect(&mut client, &numbered(0..3)).await?;
@@ -81,8 +65,8 @@ async fn amqps_trusts_a_private_authority_only_once_it_is_named() -> Result<()> 
 
 #[tokio::test]
 async fn terminals_must_use_tls_and_are_shown_a_renewed_certificate() -> Result<()> {
-    let (folder, port) = (TempDir::new()?, Port::reserve()?);
-    let [_, certificate, key] = certify(folder.path())?;
+    let (authority, port) = (Authority::new()?, Port::reserve()?);
+    let [_, certificate, key] = authority.files();
     let source = Terminal::source(port.address());
     let source = format!("{source}\ncert_file = {certificate:?}\nprivate_key_file = {key:?}");
     let node = Node::start(Role::All, &pass_through(&Stack::embedded(), &source)).await?;
@@ -94,7 +78,7 @@ async fn terminals_must_use_tls_and_are_shown_a_renewed_certificate() -> Result<
     let _an_alert_or_a_reset = plain.hang_up().await;
     feed(&node, "raw", &messages[1]).await?;
     // `feed` trusts nothing but the certificate that is in the file now.
-    certify(folder.path())?;
+    authority.renew()?;
     feed(&node, "raw", &messages[2]).await?;
     expect(&mut client, &messages[1..]).await
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use fanwire_config::Queue;
+use fanwire_fleet::tls::read_certificates;
 use fe2o3_amqp::connection::{self, ConnectionHandle, OpenError};
 use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::SessionHandle;
@@ -17,8 +18,7 @@ use fe2o3_amqp::{Connection, Session};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls_platform_verifier::Verifier;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -117,16 +117,9 @@ fn refusal(why: &definitions::Error) -> anyhow::Error {
 
 /// Trusts the system's authorities, and those in `ca_file`.
 fn tls(ca_file: Option<&Path>) -> anyhow::Result<TlsConnector> {
-    let authorities = ca_file.map(|path| {
-        CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            .with_context(|| format!("cannot read {}", path.display()))
-    });
-    let (authorities, builder) = (
-        authorities.transpose()?,
-        ClientConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()?,
-    );
+    let authorities = ca_file.map(read_certificates).transpose()?;
+    let builder = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?;
     let provider = builder.crypto_provider().clone();
     let verifier = Verifier::new_with_extra_roots(authorities.unwrap_or_default(), provider)?;
     let config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));

@@ -67,6 +67,18 @@ pub async fn consume(
     relayed.map(drop)
 }
 
+/// Only logs in, since attaching to a queue would create it.
+pub async fn probe(queue: &Queue) -> anyhow::Result<()> {
+    let container_id = format!("fanwire.check.{:016x}", fastrand::u64(..));
+    let (mut connection, mut session) = connect(&container_id, queue).await?;
+    let closing = async {
+        let _ = session.end().await;
+        connection.close().await
+    };
+    let _closed_or_broken = timeout(CLOSE_TIMEOUT, closing).await;
+    Ok(())
+}
+
 async fn attach(session: &mut SessionHandle<()>, queue: &str) -> anyhow::Result<Receiver> {
     // Without this, Artemis takes an unknown address for a topic, which keeps nothing while away.
     let source = Source::builder().address(queue).capabilities(vec![Symbol::from("queue")]).build();

@@ -34,19 +34,24 @@ const _: () = assert!(ROOM_BYTES / MESSAGE_OVERHEAD_BYTES < DUPLICATE_WINDOW as 
 
 /// The cluster that holds the source's topic.
 pub fn connect(settings: &KafkaSource) -> fanwire_log::Result<Log> {
+    Log::foreign(client_settings(settings))
+}
+
+pub fn client_settings(settings: &KafkaSource) -> KafkaSettings {
     let properties = settings.properties.iter();
-    Log::foreign(KafkaSettings {
+    KafkaSettings {
         brokers: settings.brokers.clone(),
         properties: properties.map(|(name, value)| (name.clone(), value.expose().into())).collect(),
         replication: None,
-    })
+    }
 }
 
 /// Journals the topic whenever it is this replica's turn, until stopped.
 pub async fn run(journal: &Journal, settings: &KafkaSource, stop: &CancellationToken) {
     let connecting = persist("use the source's Kafka settings", || async { connect(settings) });
     let Some(cluster) = stop.run_until_cancelled(connecting).await else { return };
-    let mut membership = cluster.join(&format!("{}.turn", settings.group), &settings.topic);
+    let [_, turns] = settings.groups();
+    let mut membership = cluster.join(&turns, &settings.topic);
     // The group says nothing of a topic that is missing or out of reach.
     let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await else { return };
     let reader = Reader { journal, settings, cluster, first_seen };

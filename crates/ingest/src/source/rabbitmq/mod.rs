@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::queue::Queue;
-pub use self::queue::connect;
+pub use self::queue::{Found, connect, probe};
 use super::inlet::{Inlet, PREFETCH_ROOM_BYTES};
 use super::lease::Lease;
 use super::relay::{Relay, Upstream};

@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use fanwire_config::Binding;
-use lapin::options::{BasicConsumeOptions, BasicQosOptions, QueueBindOptions, QueueDeclareOptions};
+use lapin::options::{
+    BasicConsumeOptions, BasicQosOptions, ExchangeDeclareOptions, QueueBindOptions,
+    QueueDeclareOptions,
+};
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::tcp::OwnedTLSConfig;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
-use lapin::{Channel, Connection, ConnectionProperties, Consumer, ErrorKind};
+use lapin::{Channel, Connection, ConnectionProperties, Consumer, ErrorKind, ExchangeKind};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -45,6 +48,32 @@ pub async fn connect(name: &str, settings: &fanwire_config::Queue) -> anyhow::Re
     let connected = timeout(CONNECT_TIMEOUT, connecting).await;
     // lapin's errors repeat their causes in their own text.
     connected.context("the broker does not answer")?.map_err(|error| anyhow!("{error}"))
+}
+
+/// What a broker has of the things that a source names.
+pub struct Found {
+    pub has_queue: bool,
+    pub lacks_exchange: bool,
+}
+
+/// Asks by passive declarations, which create nothing.
+pub async fn probe(
+    settings: &fanwire_config::Queue,
+    binding: Option<&Binding>,
+) -> anyhow::Result<Found> {
+    let queue = Queue::connect("check", settings).await?;
+    let found = async {
+        let has_queue = exists(queue.consumers(&queue.connection.create_channel().await?).await)?;
+        let Some(binding) = binding else { return Ok(Found { has_queue, lacks_exchange: false }) };
+        let name = ShortString::try_new(binding.exchange.as_str())?;
+        let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
+        let channel = queue.connection.create_channel().await?;
+        let declared = channel.exchange_declare(name, ExchangeKind::Topic, passive, <_>::default());
+        anyhow::Ok(Found { has_queue, lacks_exchange: !exists(declared.await)? })
+    };
+    let found = found.await;
+    queue.close().await;
+    found
 }
 
 impl Queue {
@@ -155,6 +184,13 @@ impl Queue {
             .basic_consume(self.name.clone(), "fanwire".into(), options, FieldTable::default())
             .await?;
         Ok((channel, consumer))
+    }
+}
+
+fn exists<T>(declared: lapin::Result<T>) -> lapin::Result<bool> {
+    match declared {
+        Err(error) if is(&error, AMQPSoftError::NOTFOUND) => Ok(false),
+        declared => declared.map(|_| true),
     }
 }
 

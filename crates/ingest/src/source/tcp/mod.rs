@@ -1,7 +1,6 @@
 //! The `tcp` source: terminals that connect, give the key, and stream messages.
 
 mod terminal;
-mod tls;
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_config::Tcp;
+use fanwire_fleet::tls::{Acceptor, Protocols};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, warn};
 
 use self::terminal::Terminal;
-use self::tls::Certificate;
 use super::Journal;
 use super::inlet::Inlet;
 use super::relay::{Relay, Upstream};
@@ -57,21 +56,25 @@ pub async fn run(
 struct Door {
     settings: Arc<Tcp>,
     listener: TcpListener,
-    certificate: Option<Certificate>,
+    tls: Option<Acceptor>,
 }
 
 impl Door {
     fn open(settings: &Tcp) -> anyhow::Result<Self> {
-        let certificate = settings.tls.as_ref().map(Certificate::load).transpose()?;
+        let tls = settings
+            .tls
+            .as_ref()
+            .map(|files| Acceptor::load(files, Protocols::None))
+            .transpose()?;
         let listener = listen(settings.listen)
             .map_err(|error| anyhow::anyhow!("{}: {error}", settings.listen))?;
         info!(address = %listener.local_addr()?, "listening for terminals");
-        Ok(Self { settings: settings.clone().into(), listener, certificate })
+        Ok(Self { settings: settings.clone().into(), listener, tls })
     }
 
     /// Returns once stopped and every terminal has been seen off.
     async fn admit(self, inlet: Inlet<Tally>, stop: &CancellationToken) {
-        let Self { settings, listener, mut certificate } = self;
+        let Self { settings, listener, tls } = self;
         let (mut terminals, mut is_refusing) = (JoinSet::new(), false);
         loop {
             let (socket, peer) = tokio::select! {
@@ -100,8 +103,7 @@ impl Door {
                 continue;
             }
             let terminal = Terminal::new(settings.clone(), peer, inlet.clone(), stop.clone());
-            let tls = certificate.as_mut().map(Certificate::acceptor);
-            terminals.spawn(terminal.serve(socket, tls).in_current_span());
+            terminals.spawn(terminal.serve(socket, tls.clone()).in_current_span());
         }
         drop((listener, inlet));
         while let Some(ended) = terminals.join_next().await {

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanwire_config::Tcp;
+use fanwire_fleet::tls::Acceptor;
 use fanwire_model::framing::{BOM, Deframer, Frame, Framing};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
@@ -22,7 +22,7 @@ use super::Tally;
 use crate::source::Raw;
 use crate::source::inlet::Inlet;
 
-/// For the TLS handshake, and again for the key.
+/// For the key to arrive.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a terminal is given to take the last words and hang up.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -74,14 +74,13 @@ impl Terminal {
         Self { settings, peer, inlet, stop }
     }
 
-    pub async fn serve(self, socket: TcpStream, tls: Option<TlsAcceptor>) {
+    pub async fn serve(self, socket: TcpStream, tls: Option<Acceptor>) {
         let _only_slower_without = socket.set_nodelay(true);
         let Some(tls) = tls else { return self.converse(socket).await };
-        let handshake = timeout(GREETING_TIMEOUT, Box::pin(tls.accept(socket)));
-        match self.stop.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => Box::pin(self.converse(stream)).await,
-            Some(Ok(Err(error))) => debug!(peer = %self.peer, %error, "the TLS handshake failed"),
-            Some(Err(_)) | None => {}
+        match self.stop.run_until_cancelled(tls.accept(socket)).await {
+            Some(Ok(stream)) => Box::pin(self.converse(stream)).await,
+            Some(Err(error)) => debug!(peer = %self.peer, %error, "the TLS handshake failed"),
+            None => {}
         }
     }
 

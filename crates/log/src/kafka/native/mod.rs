@@ -15,7 +15,7 @@ use fanwire_model::Epoch;
 
 pub use self::consumer::{Consumer, Fetching, Topic};
 pub use self::queue::{Happening, Message};
-pub use self::requests::{Description, Requests};
+pub use self::requests::{Description, Requests, Rights};
 use crate::{LogError, Result};
 
 /// The epoch of a topic id as librdkafka prints it, in the URL-safe alphabet of Kafka's own tools.

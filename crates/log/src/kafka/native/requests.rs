@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use fanwire_model::{Offset, Partition};
 use rdkafka::admin::AdminClient;
-use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
+use rdkafka::bindings::{
+    self as sys, rd_kafka_AclOperation_t as Right, rd_kafka_admin_op_t as Operation,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, TopicPartitionList};
@@ -36,6 +38,12 @@ pub struct Description {
     pub brokers_in_sync: BTreeSet<i32>,
 }
 
+/// What this client may do with a topic.
+pub struct Rights {
+    pub may_read: bool,
+    pub may_write: bool,
+}
+
 /// One request's options, and the queue for its answer.
 struct Call {
     options: Owned<sys::rd_kafka_AdminOptions_t>,
@@ -58,15 +66,77 @@ impl Requests {
 
     /// Asks `broker`, or else the one that librdkafka takes for the controller.
     pub async fn describe_topic(&self, topic: &str, broker: Option<i32>) -> Result<Description> {
-        let name = c_string(topic)?;
         let call = self.call(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
+        if let Some(id) = broker {
+            // SAFETY: the options are live.
+            let status =
+                unsafe { sys::rd_kafka_AdminOptions_set_broker(call.options(), id, null_mut(), 0) };
+            check(status.into(), "broker")?;
+        }
+        // SAFETY: `found` is live.
+        self.ask_about(topic, call, |found| unsafe { description(topic, found) }).await
+    }
+
+    /// `None` if this client may not even learn whether the topic exists.
+    pub async fn inspect_topic(&self, topic: &str) -> Result<Option<(Description, Rights)>> {
+        let call = self.call(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
+        // SAFETY: the options are live, and any error is the caller's to destroy.
+        unsafe {
+            let error =
+                sys::rd_kafka_AdminOptions_set_include_authorized_operations(call.options(), 1);
+            if Owned::new(error, sys::rd_kafka_error_destroy).is_some() {
+                return Err(refused());
+            }
+        }
+        // SAFETY: `found` is live.
+        self.ask_about(topic, call, |found| unsafe { inspection(topic, found) }).await
+    }
+
+    /// As a new client's first request, it fails with the reason that no broker can be used.
+    pub async fn count_brokers(&self) -> Result<usize> {
+        let call = self.new_call(Operation::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER)?;
+        // SAFETY: all arguments are live.
+        unsafe { sys::rd_kafka_DescribeCluster(self.raw(), call.options(), call.queue()) };
+        let mut cause = None;
+        let answer = tokio::select! {
+            answer = call.answer() => answer,
+            () = self.await_all_down(&mut cause) => Err(refused()),
+        };
+        let answer = answer.map_err(|error| cause.map_or(error, LogError::Unavailable))?;
+        // SAFETY: the answer is to this kind of request, and owns all that is read from it.
+        unsafe {
+            let result = sys::rd_kafka_event_DescribeCluster_result(answer.raw());
+            Ok(array(|len| sys::rd_kafka_DescribeCluster_result_nodes(result, len)).len())
+        }
+    }
+
+    /// Keeps the last failure of a connection in `cause`, until every broker has had one.
+    async fn await_all_down(&self, cause: &mut Option<String>) {
+        loop {
+            while let Some(event) = self.main_queue.poll() {
+                match (event.happening(), event.error().0) {
+                    (Happening::Log { level, facility, text }, _) => {
+                        report(level, &facility, &text);
+                    }
+                    (_, RDKafkaErrorCode::AllBrokersDown) if cause.is_some() => return,
+                    (_, RDKafkaErrorCode::AllBrokersDown) => {}
+                    (Happening::ClientError { reason, .. }, _) => *cause = Some(reason.into()),
+                    _ => {}
+                }
+            }
+            self.main_queue.ready().await;
+        }
+    }
+
+    async fn ask_about<T>(
+        &self,
+        topic: &str,
+        call: Call,
+        read: impl FnOnce(*const sys::rd_kafka_TopicDescription_t) -> Result<T>,
+    ) -> Result<T> {
+        let name = c_string(topic)?;
         // SAFETY: all arguments are live, and the request copies what it needs.
         unsafe {
-            if let Some(id) = broker {
-                let status =
-                    sys::rd_kafka_AdminOptions_set_broker(call.options(), id, null_mut(), 0);
-                check(status.into(), "broker")?;
-            }
             let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
             let topics =
                 Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or_else(refused)?;
@@ -77,7 +147,7 @@ impl Requests {
         unsafe {
             let result = sys::rd_kafka_event_DescribeTopics_result(answer.raw());
             let found = array(|len| sys::rd_kafka_DescribeTopics_result_topics(result, len));
-            description(topic, *found.first().ok_or_else(refused)?)
+            read(*found.first().ok_or_else(refused)?)
         }
     }
 
@@ -118,6 +188,10 @@ impl Requests {
                 report(level, &facility, &text);
             }
         }
+        self.new_call(operation)
+    }
+
+    fn new_call(&self, operation: Operation) -> Result<Call> {
         // SAFETY: the client is live, and both objects are new.
         unsafe {
             let options = sys::rd_kafka_AdminOptions_new(self.raw(), operation);
@@ -194,6 +268,29 @@ unsafe fn description(
             replicas: array(|len| sys::rd_kafka_TopicPartitionInfo_replicas(first, len)).len(),
             brokers_in_sync: in_sync.map(|&node| sys::rd_kafka_Node_id(node)).collect(),
         })
+    }
+}
+
+/// # Safety
+/// `found` is live.
+unsafe fn inspection(
+    topic: &str,
+    found: *const sys::rd_kafka_TopicDescription_t,
+) -> Result<Option<(Description, Rights)>> {
+    // SAFETY: `found` owns all that is read from it, and a null error reads as no error.
+    unsafe {
+        let code = sys::rd_kafka_error_code(sys::rd_kafka_TopicDescription_error(found));
+        if RDKafkaErrorCode::from(code) == RDKafkaErrorCode::TopicAuthorizationFailed {
+            return Ok(None);
+        }
+        let rights = array(|len| {
+            sys::rd_kafka_TopicDescription_authorized_operations(found, len).cast_mut()
+        });
+        // Describing took a right, so a service that lists none does not keep such lists.
+        let may = |right| rights.is_empty() || rights.contains(&right);
+        let may_read = may(Right::RD_KAFKA_ACL_OPERATION_READ);
+        let rights = Rights { may_read, may_write: may(Right::RD_KAFKA_ACL_OPERATION_WRITE) };
+        Ok(Some((description(topic, found)?, rights)))
     }
 }
 

@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mongodb::options::{
-    ClientOptions, ConnectionString, ReadConcern, ReadPreference, WriteConcern,
+    ClientOptions, ConnectionString, ReadConcern, ReadPreference, Tls, TlsOptions, WriteConcern,
 };
 use mongodb::{Client, Database};
 use tokio::sync::{OnceCell, Semaphore};
 
+use crate::endpoint::Endpoint;
 use crate::error::{Result, StoreError};
 
 const SERVER: &str = "MongoDB";
 const DEFAULT_DATABASE: &str = "fanwire";
-/// Shorter than any caller's timeout, so that the error says why no server was found.
-const SELECTION_TIMEOUT: Duration = Duration::from_millis(1200);
 /// Includes those that timed out and still wait on a frozen server.
 const MAX_OPERATIONS: usize = 64;
 
@@ -26,9 +25,22 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(url: &str) -> Result<Arc<Self>> {
+    /// Callers' timeouts must exceed `selection_timeout`, or no error says why no server was found.
+    pub fn new(endpoint: Endpoint, selection_timeout: Duration) -> Result<Arc<Self>> {
+        let mut url =
+            ConnectionString::parse(endpoint.url).map_err(|_| StoreError::BadUrl("mongodb.url"))?;
+        url.server_selection_timeout.get_or_insert(selection_timeout);
+        if let Some(ca_file) = endpoint.ca_file {
+            // Naming an authority asks for TLS, whatever the URL says.
+            let mut tls = match url.tls.take() {
+                Some(Tls::Enabled(tls)) => tls,
+                Some(Tls::Disabled) | None => TlsOptions::default(),
+            };
+            tls.ca_file_path = Some(ca_file.into());
+            url.tls = Some(tls.into());
+        }
         Ok(Arc::new(Self {
-            url: ConnectionString::parse(url).map_err(|_| StoreError::BadUrl("mongodb.url"))?,
+            url,
             database: OnceCell::new(),
             operations: Arc::new(Semaphore::new(MAX_OPERATIONS)),
         }))
@@ -69,7 +81,6 @@ impl Connection {
         options.write_concern = Some(WriteConcern::majority());
         options.read_concern = Some(ReadConcern::majority());
         options.selection_criteria = Some(ReadPreference::Primary.into());
-        options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
         options.max_pool_size.get_or_insert(MAX_OPERATIONS as u32);
         options.app_name.get_or_insert_with(|| "fanwire".into());
         Ok(Client::with_options(options)?.database(self.database_name()))

@@ -20,6 +20,7 @@ use self::connection::Connection;
 use super::{Archive, CHUNK_ROWS, Channels, Checkpoint, Chunk, Scopes};
 use crate::batch::Batch;
 use crate::breaker::Breaker;
+use crate::endpoint::Endpoint;
 use crate::error::{Result, StoreError};
 use crate::row::{Rank, Row};
 use crate::stream::{Shelf, ShelfId, Stream};
@@ -28,8 +29,11 @@ const MESSAGES: &str = "messages";
 const LATEST: &str = "latest";
 const CHECKPOINTS: &str = "checkpoints";
 
+const SELECTION_TIMEOUT: Duration = Duration::from_millis(1200);
 const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A probe has one try, on a cold connection.
+const PROBE_SELECTION_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct MongoArchive {
     connection: Arc<Connection>,
@@ -37,11 +41,23 @@ pub(crate) struct MongoArchive {
 }
 
 impl MongoArchive {
-    pub fn new(url: &str) -> Result<Self> {
-        let connection = Connection::new(url)?;
+    pub fn new<'a>(endpoint: impl Into<Endpoint<'a>>) -> Result<Self> {
+        let connection = Connection::new(endpoint.into(), SELECTION_TIMEOUT)?;
         let probed = Arc::clone(&connection);
         let breaker = Breaker::new(move || ping(Arc::clone(&probed)));
         Ok(Self { connection, breaker })
+    }
+
+    /// Reads, updates and deletes no document, which takes the rights to. Names the database.
+    pub async fn probe(endpoint: Endpoint<'_>) -> Result<String> {
+        let probe = |database: Database| async move {
+            let (checkpoints, none) = (raw(&database, CHECKPOINTS), doc! { "_id": { "$in": [] } });
+            checkpoints.find_one(none.clone()).await?;
+            checkpoints.update_one(none.clone(), doc! { "$max": { "next": 0 } }).await?;
+            checkpoints.delete_one(none).await?;
+            Ok(database.name().to_owned())
+        };
+        Connection::new(endpoint, PROBE_SELECTION_TIMEOUT)?.run(WRITE_TIMEOUT, probe).await
     }
 
     pub fn database_name(&self) -> &str {

@@ -15,7 +15,7 @@ async fn open() -> (MongoArchive, Database) {
 
 #[test]
 fn the_database_is_the_urls_and_a_bad_url_is_not_quoted() {
-    let name = |url| MongoArchive::new(url).map(|archive| archive.database_name().to_owned());
+    let name = |url: &str| MongoArchive::new(url).map(|archive| archive.database_name().to_owned());
     assert_eq!(name("mongodb://127.0.0.1").unwrap(), "fanwire");
     assert_eq!(name("mongodb://127.0.0.1/other").unwrap(), "other");
     assert_eq!(name("mongodb://ann:p@ss@127.0.0.1"), Err(StoreError::BadUrl("mongodb.url")));

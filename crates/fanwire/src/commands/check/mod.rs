@@ -1,22 +1,33 @@
 //! `fanwire check`
 
-use std::fs::File;
-use std::path::PathBuf;
+mod connect;
+mod finding;
+mod kafka;
+
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result, anyhow};
 use fanwire_config::{App, Config, Coordinator, SourceKind, Tcp};
+use fanwire_fleet::tls::{Acceptor, Protocols, read_certificates};
 
 use crate::output::{note, print_line};
 use crate::server::{embedded_file, kafka_settings};
 use crate::settings::ConfigFile;
 
-pub fn run(file: &ConfigFile) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also try each server that the config names, changing nothing, and say what to fix
+    #[arg(long)]
+    connect: bool,
+}
+
+pub async fn run(args: &Args, file: &ConfigFile) -> Result<()> {
     let config = file.load()?;
     check_for_drivers(&config).with_context(|| file.path().display().to_string())?;
     print_line(format!("{} is valid", file.path().display()))?;
     print_line(format!("storage: {}", storage(&config)))?;
-    print_line(format!("edge: {}", config.edge.listen))?;
-    print_line(format!("ingest: {}", config.ingest.listen))?;
+    print_line(format!("edge: {}", port(config.edge.listen, config.edge.tls.is_some())))?;
+    print_line(format!("ingest: {}", port(config.ingest.listen, config.ingest.tls.is_some())))?;
     print_line(format!("coordinator: {}", coordinator(&config)))?;
     for (name, source) in &config.sources {
         let kind = match &source.kind {
@@ -27,8 +38,7 @@ pub fn run(file: &ConfigFile) -> Result<()> {
             }
             SourceKind::ActiveMq(queue) => format!("ActiveMQ queue {}", queue.name),
             SourceKind::Kafka(kafka) => format!("Kafka topic {} at {}", kafka.topic, kafka.brokers),
-            SourceKind::Tcp(Tcp { listen, tls: None, .. }) => format!("terminals on {listen}"),
-            SourceKind::Tcp(Tcp { listen, .. }) => format!("terminals on {listen} with TLS"),
+            SourceKind::Tcp(tcp) => format!("terminals on {}", port(tcp.listen, tcp.tls.is_some())),
         };
         print_line(format!("source {name}: {kind} -> {}", source.journal.name))?;
     }
@@ -37,10 +47,18 @@ pub fn run(file: &ConfigFile) -> Result<()> {
         let public = if app.public { " (public)" } else { "" };
         print_line(format!("app {name}: {origin} -> {}{public}", app.topic.name))?;
     }
-    for warning in warnings(&config) {
+    for warning in warnings(&config).into_iter().chain(unusable_files(&config)) {
         note(format_args!("warning: {warning}"));
     }
+    if args.connect {
+        print_line("")?;
+        connect::run(&config).await?;
+    }
     Ok(())
+}
+
+fn port(listen: SocketAddr, has_tls: bool) -> String {
+    format!("{listen}{}", if has_tls { " with TLS" } else { "" })
 }
 
 /// What only the clients of Kafka and RabbitMQ can judge.
@@ -68,7 +86,8 @@ fn storage(config: &Config) -> String {
 }
 
 fn coordinator(config: &Config) -> String {
-    let Coordinator { listen, peers } = &config.coordinator;
+    let Coordinator { listen, peers, tls } = &config.coordinator;
+    let listen = port(*listen, tls.is_some());
     match (&config.auth.admin_key, peers.as_slice()) {
         (None, _) => format!("{listen}, refusing every call, as no `auth.admin_key` is set"),
         (Some(_), []) => format!("{listen}, and nodes dial no one"),
@@ -76,15 +95,34 @@ fn coordinator(config: &Config) -> String {
     }
 }
 
-/// The files that ingest reads for a source.
-fn files(kind: &SourceKind) -> Vec<&PathBuf> {
-    match kind {
-        SourceKind::RabbitMq(queue, _) | SourceKind::ActiveMq(queue) => {
-            queue.ca_file.iter().collect()
+/// Only warnings, since each file is needed by some roles, and this may be another's machine.
+fn unusable_files(config: &Config) -> Vec<String> {
+    let coordinator = config.coordinator.tls.as_ref();
+    let mut pairs = vec![
+        ("`edge.tls`".to_owned(), config.edge.tls.as_ref()),
+        ("`ingest.tls`".into(), config.ingest.tls.as_ref()),
+        ("`coordinator.tls`".into(), coordinator.map(|tls| &tls.files)),
+    ];
+    let mut authorities = vec![
+        ("`coordinator.tls`".to_owned(), coordinator.and_then(|tls| tls.ca_file.as_ref())),
+        ("`mongodb`".into(), config.mongodb.as_ref().and_then(|server| server.ca_file.as_ref())),
+        ("`redis`".into(), config.redis.as_ref().and_then(|server| server.ca_file.as_ref())),
+    ];
+    for (name, source) in &config.sources {
+        let owner = format!("source {name}");
+        match &source.kind {
+            SourceKind::RabbitMq(queue, _) | SourceKind::ActiveMq(queue) => {
+                authorities.push((owner, queue.ca_file.as_ref()));
+            }
+            SourceKind::Tcp(Tcp { tls, .. }) => pairs.push((owner, tls.as_ref())),
+            SourceKind::Kafka(_) | SourceKind::Http => {}
         }
-        SourceKind::Tcp(Tcp { tls: Some(tls), .. }) => vec![&tls.certificate, &tls.private_key],
-        SourceKind::Tcp(_) | SourceKind::Kafka(_) | SourceKind::Http => Vec::new(),
     }
+    let pairs = (pairs.into_iter())
+        .filter_map(|(owner, files)| Some((owner, Acceptor::load(files?, Protocols::None).err()?)));
+    let authorities = (authorities.into_iter())
+        .filter_map(|(owner, path)| Some((owner, read_certificates(path?).err()?)));
+    pairs.chain(authorities).map(|(owner, error)| format!("{owner}: {error:#}")).collect()
 }
 
 /// What is valid, but closed to everyone.
@@ -103,13 +141,6 @@ fn warnings(config: &Config) -> Vec<String> {
             if matches!(source.kind, SourceKind::Http) && source.publish_key.is_none() {
                 warnings
                     .push(format!("source {name} needs a key, but no `auth.publish_key` is set"));
-            }
-        }
-    }
-    for (name, source) in &config.sources {
-        for path in files(&source.kind) {
-            if let Err(error) = File::open(path) {
-                warnings.push(format!("source {name} cannot read {}: {error}", path.display()));
             }
         }
     }

@@ -1,0 +1,197 @@
+//! `fanwire topics`
+
+use anyhow::{Context, Result};
+use fanwire_config::{Config, Kafka, KafkaSource};
+use fanwire_log::{DEFAULT_REPLICATION, topic_settings};
+use fanwire_model::TopicSpec;
+
+use crate::needs::{self, Acl};
+use crate::output::{print_line, table};
+use crate::settings::ConfigFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print a shell script, which passes its arguments to kafka-topics.sh and kafka-acls.sh
+    #[arg(long)]
+    script: bool,
+    /// Whom the ACLs are for
+    #[arg(long, default_value = "User:fanwire")]
+    principal: String,
+}
+
+pub fn run(args: &Args, file: &ConfigFile) -> Result<()> {
+    let partial = file.load_partial()?;
+    let config = partial.with(&[])?;
+    for (name, _) in needs::kafka_sources(config) {
+        // These two say whether the source's rights are asked for along with the log's.
+        for key in ["brokers", "properties.sasl.username"] {
+            partial.with(&[&format!("sources.{name}.{key}")])?;
+        }
+    }
+    let kafka =
+        config.kafka.as_ref().context("the config has no `kafka`, so it needs no topics")?;
+    let order = Order::new(config, kafka);
+    let text =
+        if args.script { order.script(&args.principal) } else { order.list(&args.principal) };
+    print_line(text.trim_end())
+}
+
+/// What to ask of whoever runs the cluster.
+struct Order {
+    topics: Vec<TopicSpec>,
+    replicas: u16,
+    acls: Vec<Acl>,
+    /// What each source that has a cluster or a user of its own needs there.
+    elsewhere: Vec<(String, Vec<Acl>)>,
+}
+
+impl Order {
+    fn new(config: &Config, kafka: &Kafka) -> Self {
+        let shares_login = |source: &KafkaSource| {
+            let user = "sasl.username";
+            source.brokers == kafka.brokers
+                && source.properties.get(user) == kafka.properties.get(user)
+        };
+        let (mut wanted, mut elsewhere) = (needs::log_acls(config), Vec::new());
+        for (name, source) in needs::kafka_sources(config) {
+            if shares_login(source) {
+                wanted.extend(needs::source_acls(source));
+            } else {
+                let heading = format!("Source {name} logs in apart. Its user needs:");
+                elsewhere.push((heading, needs::source_acls(source)));
+            }
+        }
+        let mut acls: Vec<Acl> = Vec::new();
+        for acl in wanted {
+            if !acls.iter().any(|earlier| earlier.covers(&acl)) {
+                acls.push(acl);
+            }
+        }
+        let ours = needs::topics(config).into_iter().filter(|need| need.is_ours);
+        let replicas = kafka.replication.unwrap_or(DEFAULT_REPLICATION);
+        Self { topics: ours.map(|need| need.spec).collect(), replicas, acls, elsewhere }
+    }
+
+    fn settings(&self, topic: &TopicSpec) -> Vec<String> {
+        let settings = topic_settings(topic, self.replicas).into_iter();
+        settings.map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    fn list(&self, principal: &str) -> String {
+        let all: Vec<_> = self.topics.iter().map(|topic| self.settings(topic)).collect();
+        let is_common = |setting: &&String| all.iter().all(|each| each.contains(setting));
+        let rows = self.topics.iter().zip(&all).map(|(topic, settings)| {
+            let own = settings.iter().filter(|setting| !is_common(setting));
+            let own = own.map(String::as_str).collect::<Vec<_>>().join(" ");
+            [topic.name.clone(), topic.partitions.to_string(), self.replicas.to_string(), own]
+        });
+        let mut text = table(["TOPIC", "PARTITIONS", "REPLICAS", "SETTINGS"], rows);
+        text += "\nEvery topic also has:\n";
+        for setting in all.iter().take(1).flatten().filter(is_common) {
+            text += &format!("  {setting}\n");
+        }
+        text += &format!("\n{principal} needs:\n{}", acl_table(&self.acls));
+        for (heading, acls) in &self.elsewhere {
+            text += &format!("\n{heading}\n{}", acl_table(acls));
+        }
+        text
+    }
+
+    /// Only the principal needs quoting, since the config allows nothing odd in a name.
+    fn script(&self, principal: &str) -> String {
+        let mut text = String::from(
+            "#!/bin/sh\n\
+             # Fanwire's topics and ACLs. It is safe to run again, and changes no existing topic.\n\
+             # Arguments: --bootstrap-server HOST:PORT [--command-config admin.properties]\n\
+             set -eu\n",
+        );
+        for topic in &self.topics {
+            let TopicSpec { name, partitions, .. } = topic;
+            text += &format!(
+                "\nkafka-topics.sh \"$@\" --create --if-not-exists --topic={name} \\\n  \
+                 --partitions {partitions} --replication-factor {}",
+                self.replicas
+            );
+            text.extend(self.settings(topic).iter().map(|it| format!(" \\\n  --config {it}")));
+            text += "\n";
+        }
+        let principal = principal.replace('\'', r"'\''");
+        for acl in &self.acls {
+            text += &format!(
+                "\nkafka-acls.sh \"$@\" --add --allow-principal '{principal}' \\\n  \
+                 --{}={} --resource-pattern-type {} \\\n  --operation {}\n",
+                acl.resource,
+                acl.name,
+                pattern(acl),
+                acl.operations.join(" --operation ")
+            );
+        }
+        for (heading, acls) in &self.elsewhere {
+            text += &format!("\n# {heading}\n");
+            text.extend(acl_table(acls).lines().map(|line| format!("# {line}\n")));
+        }
+        text
+    }
+}
+
+fn pattern(acl: &Acl) -> &'static str {
+    if acl.is_prefix { "prefixed" } else { "literal" }
+}
+
+fn acl_table(acls: &[Acl]) -> String {
+    let row = |acl: &Acl| {
+        [acl.resource.into(), acl.name.clone(), pattern(acl).into(), acl.operations.join(", ")]
+    };
+    table(["RESOURCE", "NAME", "PATTERN", "OPERATIONS"], acls.iter().map(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn order(text: &str) -> Order {
+        let config = Config::parse(text, "f.toml").unwrap();
+        Order::new(&config, config.kafka.as_ref().unwrap())
+    }
+
+    #[test]
+    fn others_topics_are_not_ordered_and_get_only_the_rights_that_are_used() {
+        let order = order(
+            "kafka = { brokers = 'own:1', topic_prefix = 'f', create_topics = false }
+             sources.near = { type = 'kafka', topic = 'gps' }
+             sources.far = { type = 'kafka', topic = 'secret', brokers = 'other:1' }
+             apps.a = { topic = 'f.app.chat' }
+             apps.chat = { partitions = 3 }
+             apps.seen = { topic = 'orders' }
+             apps.fed = { topic = 'trams', source = 'near', channel = '.id' }",
+        );
+        let topics = order.topics.iter().map(|it| format!("{}/{}", it.name, it.partitions));
+        assert_eq!(
+            Vec::from_iter(topics),
+            ["f.app.chat/3", "f.control/1", "f.dead/1", "f.raw.far/1", "f.raw.near/1"]
+        );
+        let expected = "\
+            RESOURCE  NAME    PATTERN   OPERATIONS\n\
+            topic     f.      prefixed  Read, Write, DescribeConfigs\n\
+            group     f.      prefixed  Read\n\
+            topic     orders  literal   Read\n\
+            topic     trams   literal   Read, Write\n\
+            topic     gps     literal   Read\n";
+        assert_eq!(acl_table(&order.acls), expected);
+        let names = order.elsewhere[0].1.iter().map(|acl| acl.name.as_str());
+        assert_eq!(Vec::from_iter(names), ["secret", "f.source.far", "f.source.far.turn"]);
+    }
+
+    #[test]
+    fn the_default_is_durable_and_the_principal_stays_one_word() {
+        let script = order("kafka.brokers = 'b:1'").script("User:CN=O'Neil; x");
+        for part in [
+            "--replication-factor 3",
+            "min.insync.replicas=2",
+            "--operation Create",
+            r"'User:CN=O'\''Neil; x'",
+        ] {
+            assert!(script.contains(part), "{script}");
+        }
+    }
+}
