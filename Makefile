@@ -18,7 +18,7 @@ demo: ## Run a simulated fleet on the embedded store, and serve the examples and
 
 test: test-rust test-js ## Run every test
 
-test-rust: install-services install-examples build-tests ## Run the Rust tests, against servers of their own; ARGS go to cargo test
+test-rust: install-prometheus install-services install-examples build-tests ## Run the Rust tests, against servers of their own; ARGS go to cargo test
 	scripts/services run cargo test --locked --workspace --no-fail-fast $(ARGS)
 
 test-js: node_modules build-tests ## Run the JavaScript tests; needs chromium on PATH
@@ -29,7 +29,7 @@ test-js: node_modules build-tests ## Run the JavaScript tests; needs chromium on
 build-tests:
 	cargo test --locked --workspace --no-run
 
-lint: lint-js lint-python lint-rust ## Run every static check
+lint: lint-monitoring lint-js lint-python lint-rust ## Run every static check
 
 lint-js: node_modules ## Check with ESLint and tsc
 	npx --no eslint .
@@ -45,6 +45,14 @@ lint-rust: install-services ## Check with rustfmt, shellcheck and clippy
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+
+.PHONY: lint-monitoring install-prometheus
+lint-monitoring: install-prometheus ## Check the alert rules with promtool, and run their tests
+	.services/prometheus/bin/promtool check rules --lint-fatal deploy/monitoring/alerts.yml
+	.services/prometheus/bin/promtool test rules deploy/monitoring/alerts.test.yml
+
+install-prometheus:
+	@scripts/install-prometheus
 
 services: ## Leave Kafka, RabbitMQ, both ActiveMQs, MongoDB and Redis running; `. .services/env` names them
 	@scripts/services up

@@ -23,6 +23,7 @@ pub struct Config {
     pub edge: Edge,
     pub ingest: Ingest,
     pub coordinator: Coordinator,
+    pub metrics: Option<Metrics>,
     pub auth: Auth,
     pub sources: BTreeMap<String, Source>,
     pub apps: BTreeMap<String, App>,
@@ -130,6 +131,12 @@ pub struct CoordinatorTls {
     pub ca_file: Option<PathBuf>,
     /// What the certificate must name. Default: the host of each peer.
     pub server_name: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Metrics {
+    /// Serves `/metrics` with no key.
+    pub listen: SocketAddr,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -12,7 +12,7 @@ use url::Url;
 use crate::document::{Field, Result, Table};
 use crate::schema::DEFAULT_PREFIX;
 use crate::streams::kafka_name;
-use crate::{Coordinator, Edge, Ingest, Kafka, Secret, Server, auth, tls};
+use crate::{Coordinator, Edge, Ingest, Kafka, Metrics, Secret, Server, auth, tls};
 
 /// Leaves room for the rest of a topic's name in Kafka's 249 bytes.
 const MAX_PREFIX_BYTES: usize = 100;
@@ -170,6 +170,12 @@ fn peer(field: &Field) -> Result<Option<String>> {
         }
         peer => Ok(peer),
     }
+}
+
+pub(crate) fn metrics(field: &Field) -> Result<Metrics> {
+    let table = field.table(&["listen"])?;
+    table.require("listen", field)?;
+    Ok(Metrics { listen: listen(&table, 9090)? })
 }
 
 /// Where a server that listens on `listen` is reached from its own machine.

@@ -53,6 +53,7 @@ fn an_empty_file_is_closed_and_on_loopback() {
         ["127.0.0.1:8080", "127.0.0.1:8081", "127.0.0.1:8082"]
     );
     assert!(config.auth.jwt_secret.is_none() && config.auth.publish_key.is_none());
+    assert!(config.metrics.is_none());
     assert_eq!(config.dead_letters.name, "fanwire.dead");
 }
 

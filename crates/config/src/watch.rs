@@ -119,6 +119,7 @@ fn fixed_changes(old: &Config, new: &Config) -> Vec<&'static str> {
         ("edge", old.edge != new.edge),
         ("ingest", old.ingest != new.ingest),
         ("coordinator", old.coordinator != new.coordinator),
+        ("metrics", old.metrics != new.metrics),
         ("dead_letters", old.dead_letters != new.dead_letters),
     ];
     keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()

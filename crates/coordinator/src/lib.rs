@@ -8,6 +8,7 @@ mod api;
 mod console;
 pub mod inquiry;
 mod link;
+mod metrics;
 mod nodes;
 mod rooms;
 mod topic;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::admin::Admin;
 use crate::inquiry::Inquiries;
 use crate::link::Links;
+use crate::metrics::CoordinatorMetrics;
 use crate::nodes::Nodes;
 
 /// Serves on `listener` until `stop`.
@@ -31,9 +33,9 @@ pub async fn run(
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let config = environment.config.clone();
+    let Environment { config, metrics, .. } = environment.clone();
     if config.borrow().auth.admin_key.is_none() {
-        tracing::info!("{}", api::NO_KEY);
+        tracing::info!("{}", fanwire_fleet::api::NO_KEY);
     }
     let port = Port::new(listener, config.borrow().coordinator.tls.as_ref().map(|tls| &tls.files))
         .context("cannot use `coordinator.tls`")?;
@@ -41,8 +43,10 @@ pub async fn run(
     let links = Links::new(nodes.clone(), config.clone(), stop.clone());
     let console = console::calls(environment.clone(), stop.clone());
     let inquiries = Arc::new(Inquiries::new(environment.clone()));
-    let admin = Arc::new(Admin::new(environment, nodes));
+    let admin = Arc::new(Admin::new(environment, nodes.clone()));
+    let _collector = metrics.add(CoordinatorMetrics { admin: admin.clone(), nodes });
     let (router, reporting_health) = api::router(admin, inquiries, links, console, config).await?;
+    let router = router.merge(metrics.keyed_route());
     let serving = fanwire_fleet::api::serve(port, router, KEEPALIVE, stop.clone());
     tokio::join!(serving, stop.run_until_cancelled(reporting_health));
     Ok(())

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 use fanwire_config::ConfigWatch;
+use fanwire_fleet::api::authorize;
 use fanwire_proto::fleet_server::Fleet;
 use fanwire_proto::{Company, Directive, Report, directive, report};
 use futures_util::StreamExt;
@@ -17,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::info;
 
-use crate::api::authorize;
 use crate::nodes::{Node, Nodes};
 use crate::rooms::Rooms;
 

@@ -11,6 +11,7 @@ mod drain;
 pub mod fanout;
 mod http;
 mod member;
+mod metrics;
 mod shard;
 mod websocket;
 
@@ -31,6 +32,7 @@ pub use crate::auth::count_signing_keys;
 use crate::catalog::Catalog;
 use crate::context::Context;
 use crate::member::Member;
+use crate::metrics::EdgeMetrics;
 use crate::shard::Shards;
 
 /// Serves on `listener` until `stop`, and then drains.
@@ -40,7 +42,7 @@ pub async fn run(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let context = Arc::new(Context::new(&environment.config.borrow(), &environment));
-    let Environment { config, node_id, .. } = environment;
+    let Environment { config, metrics, node_id, .. } = environment;
     let tls = context.edge.tls.as_ref().map(|files| Acceptor::load(files, Protocols::Http1));
     let tls = tls.transpose().context("cannot use `edge.tls`")?;
     // Everything goes on working through the drain, and ends with this.
@@ -48,13 +50,14 @@ pub async fn run(
     let (shards, threads) = Shards::start(&context, &halt).context("cannot start a shard")?;
     let mut threads = pin!(threads);
 
+    let _collector = metrics.add(EdgeMetrics::new(Arc::clone(&context), shards.clone()));
     let mut tasks = JoinSet::new();
     let (catalog, configs) = (Catalog::new(Arc::clone(&context), shards.clone()), config.clone());
     tasks.spawn(async {
         let error = catalog.run(configs).await;
         tracing::error!(%error, "a live reader failed");
     });
-    tasks.spawn(http::serve(listener, tls, Arc::clone(&context), shards.clone()));
+    tasks.spawn(http::serve(listener, tls, Arc::clone(&context), shards.clone(), metrics));
     let enforcing = enforce(context.control.sanctions(), shards.clone());
     tasks.spawn(async { match enforcing.await {} });
     let member = Arc::new(Member::new(Arc::clone(&context), shards.clone()));

@@ -89,13 +89,18 @@ impl Node for Member {
         };
         for report in &reports {
             status.connections += report.connections as u64;
-            status.subscriptions += report.subscriptions as u64;
-            status.deliveries += report.traffic.deliveries;
-            status.messages_read = status.messages_read.max(report.traffic.messages_read);
+            let mut messages_read = 0;
+            for app in &report.apps {
+                status.subscriptions += app.subscriptions as u64;
+                status.deliveries += app.traffic.deliveries;
+                messages_read += app.traffic.messages_read;
+            }
+            status.messages_read = status.messages_read.max(messages_read);
         }
         for (app, extent) in rules.apps.iter().zip(extents) {
             let Ok(Ok(extent)) = extent else { continue };
-            let heads = reports.iter().filter_map(|report| report.heads.get(&app.id));
+            let heads =
+                reports.iter().filter_map(|report| Some(&report.apps.get(app.id)?.head.next));
             status.lag.extend(
                 heads
                     .map(|head| head.lag_behind(&extent.end))

@@ -4,6 +4,7 @@ mod cli;
 mod client;
 mod commands;
 mod lines;
+mod logging;
 mod needs;
 mod output;
 mod process;

@@ -1,6 +1,5 @@
 //! What every process sets up around its work: logging, the runtime, signals and the exit status.
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,9 +7,9 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
-use crate::output::{StdoutClosed, note};
+use crate::logging;
+use crate::output::StdoutClosed;
 
 /// How long blocking tasks may delay the exit, once the work itself has ended.
 const LINGER: Duration = Duration::from_secs(2);
@@ -19,24 +18,11 @@ const LINGER: Duration = Duration::from_secs(2);
 pub fn run(log_level: &str, work: impl Future<Output = Result<()>>) -> ExitCode {
     // rustls panics if it has to choose and more than one provider is linked in.
     let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| log_level.into());
-    // At their lowest levels these print whole frames, with the tokens and passwords in them.
-    for quiet in ["tungstenite=off", "lapin=off"].into_iter().flat_map(str::parse) {
-        filter = filter.add_directive(quiet);
-    }
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        // Reporting a failed write would panic, since it goes to the same closed stderr.
-        .log_internal_errors(false)
-        .init();
-
-    match block_on(work) {
+    match logging::start(log_level).and_then(|()| block_on(work)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            note(format_args!("error: {error:#}"));
+            logging::fatal(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -66,7 +52,7 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
         tracing::info!("stopping");
         signalled.cancel();
         next_signal().await;
-        note("stopped by a second signal");
+        logging::fatal("stopped by a second signal");
         std::process::exit(1);
     });
     Ok(stop)

@@ -8,6 +8,7 @@ use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
 use fanwire_config::{Config, ConfigWatch, Kafka};
+use fanwire_fleet::metrics::{Metrics, Pipeline};
 use fanwire_fleet::{Control, Environment};
 use fanwire_log::{KafkaSettings, Log};
 use fanwire_store::{Endpoint, Store};
@@ -113,11 +114,16 @@ impl Server {
                 config = with_coordinator_port(config, listener.local_addr()?.port());
             }
         }
-        let control = Control::start(log.clone(), control_topic, node_ids.join("+"), ended);
+        let control = Control::start(log.clone(), control_topic, node_ids.join("+"), ended.clone());
+        let metrics = Metrics::new(config.clone(), log.clone());
+        let shared = Environment { config, log, store, control, metrics, node_id: String::new() };
+        // Not on edges, of which there may be hundreds to ask Kafka the same questions.
+        let has_other_role = listeners.iter().any(|(role, _)| *role != Role::Edge);
+        let _pipeline = has_other_role.then(|| shared.metrics.add(Pipeline::new(shared.clone())));
+        serve_metrics(&shared, ended)?;
 
         let roles = listeners.into_iter().zip(node_ids).map(|((role, listener), node_id)| {
-            let (config, log, store) = (config.clone(), log.clone(), store.clone());
-            let environment = Environment { config, log, store, control: control.clone(), node_id };
+            let environment = Environment { node_id, ..shared.clone() };
             let stop = stop.clone();
             tokio::spawn(async move {
                 let _stop_the_rest = stop.clone().drop_guard();
@@ -133,6 +139,18 @@ impl Server {
         });
         join_all(roles).await.into_iter().try_for_each(|ended| ended?)
     }
+}
+
+/// Opens `metrics.listen`, if the config has it. It stays open through an edge's drain.
+fn serve_metrics(environment: &Environment, ended: CancellationToken) -> Result<()> {
+    let Some(settings) = environment.config.borrow().metrics.clone() else { return Ok(()) };
+    let listener = listen(settings.listen).with_context(|| {
+        format!("cannot listen on {}, which is `metrics.listen`", settings.listen)
+    })?;
+    tracing::info!(address = %listener.local_addr()?, "serving metrics");
+    let router = environment.metrics.open_route();
+    tokio::spawn(fanwire_fleet::api::serve(listener, router, Default::default(), ended));
+    Ok(())
 }
 
 /// Such as `edge@web-3:8080`. It outlasts a restart, and no two nodes can listen at one.

@@ -1,10 +1,13 @@
-//! What the roles share: the control topic, the link to coordinators, presence, and serving an API.
+//! What the roles share: the control topic, the link to coordinators, presence, metrics, and
+//! serving an API.
 
 pub mod api;
 mod control;
 pub mod formatter;
 mod link;
+pub mod metrics;
 mod presence;
+mod streams;
 pub mod tls;
 
 use fanwire_config::ConfigWatch;
@@ -14,7 +17,9 @@ use fanwire_store::Store;
 
 pub use self::control::*;
 pub use self::link::{KEEPALIVE, Node, link, probe_replica};
+use self::metrics::Metrics;
 pub use self::presence::{Backlog, Change, Members, Observer, Roster};
+pub use self::streams::archived_streams;
 
 /// What every role is started with.
 #[derive(Clone)]
@@ -24,5 +29,6 @@ pub struct Environment {
     /// `None` with Kafka but no MongoDB.
     pub store: Option<Store>,
     pub control: Control,
+    pub metrics: Metrics,
     pub node_id: String,
 }

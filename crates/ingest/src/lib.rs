@@ -5,9 +5,11 @@
 //! can hold up another.
 
 mod api;
+mod counts;
 mod crew;
 mod dead_letter;
 mod formatter;
+mod metrics;
 mod readiness;
 mod retry;
 mod role;
@@ -25,6 +27,7 @@ use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Api;
+use crate::metrics::IngestMetrics;
 use crate::role::Role;
 use crate::status::Status;
 
@@ -50,17 +53,18 @@ pub async fn run(
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let Environment { mut config, log, node_id, .. } = environment.clone();
+    let Environment { mut config, log, metrics, node_id, .. } = environment.clone();
     let port = Port::new(listener, config.borrow().ingest.tls.as_ref())
         .context("cannot use `ingest.tls`")?;
     let status = Arc::new(Status::new(log.clone()));
+    let _collector = metrics.add(IngestMetrics { config: config.clone(), status: status.clone() });
     let mut role = Role::new(environment, status.clone(), &stop);
 
     let first = config.borrow_and_update().clone();
     role.adjust(&first);
     status.readiness.all_started();
-    let api = Arc::new(Api::new(&first, log, |source| role.opened(source)));
-    let router = api::router(api.clone(), status.readiness.clone());
+    let api = Arc::new(Api::new(&first, log, status.meters.clone(), |source| role.opened(source)));
+    let router = api::router(api.clone(), status.readiness.clone()).merge(metrics.keyed_route());
     role.tasks.spawn(fanwire_fleet::api::serve(port, router, Default::default(), stop.clone()));
     let ingest = fanwire_proto::Role::Ingest;
     role.tasks.spawn(link(config.clone(), node_id, ingest, status, None, stop.clone()));

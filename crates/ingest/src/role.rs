@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fanwire_config::{Config, SourceKind};
-use fanwire_fleet::Environment;
+use fanwire_fleet::{Environment, archived_streams};
 use fanwire_jq::SourceProgram;
 use fanwire_model::TopicSpec;
 use fanwire_store::{Stream, StreamKind};
@@ -116,7 +116,7 @@ impl Role {
             let needs = Vec::from_iter(enrolments.chain(self.topics.prepared(&journal_topic)));
             let hold = self.status.readiness.hold();
             let journal = Journal {
-                intake: Intake::new(name, program),
+                intake: Intake::new(name, program, self.status.meters.sources.of(name)),
                 log: self.environment.log.clone(),
                 topic: journal_topic,
                 dead_letter_topic: config.dead_letters.name.clone(),
@@ -135,29 +135,20 @@ impl Role {
     fn adjust_archivers(&mut self, config: &Config) {
         let Environment { log, store, .. } = &self.environment;
         let Some(store) = store.as_ref().filter(|_| config.ingest.archive) else { return };
-        let journals = config.sources.iter().map(|(name, source)| {
-            let (name, topic) = (name.clone(), source.journal.name.clone());
-            (
-                "raw",
-                Stream { kind: StreamKind::Raw, name, topic, history: source.history, ttl: None },
-            )
-        });
-        let apps = config.apps.iter().filter(|(_, app)| !app.on_demand).map(|(name, app)| {
-            let (name, topic) = (name.clone(), app.topic.name.clone());
-            (
-                "app",
-                Stream { kind: StreamKind::App, name, topic, history: app.history, ttl: app.ttl },
-            )
-        });
-        let by_group = journals.chain(apps).map(|(kind, stream)| {
+        let by_group = archived_streams(config).map(|stream| {
+            let kind = if stream.kind == StreamKind::Raw { "raw" } else { "app" };
             (format!("{}.archive.{kind}.{}", config.prefix(), stream.name), stream)
         });
         self.archivers.adjust(&mut self.tasks, by_group, |group, stream, post| {
+            let meters = &self.status.meters;
+            let counts =
+                if stream.kind == StreamKind::Raw { &meters.sources } else { &meters.apps };
             fanwire_store::archive(
                 log.clone(),
                 store.clone(),
                 stream.clone(),
                 group.into(),
+                counts.of(&stream.name).archive_gaps.clone(),
                 post.stop,
             )
         });

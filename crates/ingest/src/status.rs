@@ -13,6 +13,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use crate::counts::CountsByName;
 use crate::readiness::Readiness;
 
 /// A status that lacks its lag is better than a late one.
@@ -28,6 +29,8 @@ pub struct Status {
 pub struct Meters {
     /// From journals, by all formatters.
     pub messages_read: AtomicU64,
+    pub sources: CountsByName,
+    pub apps: CountsByName,
     gauges: Mutex<Vec<Weak<Gauge>>>,
 }
 

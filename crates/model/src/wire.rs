@@ -277,6 +277,23 @@ pub enum GapReason {
     Snapshot,
 }
 
+impl GapReason {
+    pub const ALL: [Self; 6] =
+        [Self::Expired, Self::Recreated, Self::Ahead, Self::Lagged, Self::Skipped, Self::Snapshot];
+
+    /// As on the wire.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Expired => "expired",
+            Self::Recreated => "recreated",
+            Self::Ahead => "ahead",
+            Self::Lagged => "lagged",
+            Self::Skipped => "skipped",
+            Self::Snapshot => "snapshot",
+        }
+    }
+}
+
 /// Why a request failed, as the client is told.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]

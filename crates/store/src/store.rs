@@ -3,12 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use fanwire_log::Extent;
+use fanwire_model::Positions;
+
 use crate::archive::{Archive, MongoArchive, SqliteArchive};
 use crate::endpoint::Endpoint;
 use crate::error::{RecallError, StoreError};
 use crate::history::{HistoryPage, HistoryQuery, Listing};
 use crate::mirror::Mirror;
-use crate::stream::Stream;
+use crate::stream::{Stream, StreamKind};
 
 /// The archive, and Redis in front of it if there is one.
 #[derive(Clone)]
@@ -31,6 +34,28 @@ impl Store {
     /// Shares the embedded log's file. It takes no lock, so other processes may read the archive.
     pub fn embedded(file: &Path) -> Result<Self, StoreError> {
         Ok(Self { archive: Arc::new(SqliteArchive::open(file)?), mirror: None })
+    }
+
+    /// How far the archive has read the stream's topic.
+    pub async fn archived(&self, stream: &Stream, topic: &Extent) -> Result<Positions, StoreError> {
+        Ok(self.archive.progress(&stream.shelf(&topic.epoch)).await?.positions())
+    }
+
+    /// The same for Redis, if that holds the stream.
+    pub fn mirrored(
+        &self,
+        stream: &Stream,
+        topic: &Extent,
+    ) -> Option<impl Future<Output = Result<Positions, StoreError>>> {
+        let mirror = self.mirror.as_ref().filter(|_| stream.kind == StreamKind::App)?;
+        let (shelf, partitions) = (stream.shelf(&topic.epoch), topic.end.len());
+        Some(async move {
+            let mut next = Positions::default();
+            for partition in (0..).take(partitions) {
+                next.set(partition, mirror.progress(&shelf, partition).await?.get(partition).next);
+            }
+            Ok(next)
+        })
     }
 
     /// A page of history from the archive alone, for tools that have no log. Unlike

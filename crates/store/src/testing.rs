@@ -155,6 +155,7 @@ impl Rig {
             store,
             self.stream.clone(),
             unique("group"),
+            Default::default(),
             stop.clone(),
         ));
         stop.drop_guard()

@@ -8,20 +8,18 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, header};
+use axum::http::header;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use fanwire_config::{Config, ConfigWatch};
-use fanwire_fleet::api::{Refused, bearer, wrong_method};
-use fanwire_model::wire::{ErrorCode, Refusal};
+use fanwire_config::ConfigWatch;
+use fanwire_fleet::api::{Refused, authorize, wrong_method};
+use fanwire_model::wire::ErrorCode;
 use tonic::Status;
 
 use crate::admin::Admin;
 use crate::inquiry::Inquiries;
 use crate::link::Links;
-
-pub const NO_KEY: &str = "the admin API is off, since the config has no auth.admin_key";
 
 /// With the router comes a future that turns gRPC health to SERVING when the time comes.
 pub async fn router(
@@ -47,16 +45,6 @@ pub async fn router(
     let ready = async move || admin.check_ready().map(|()| "ok\n").map_err(Refused);
     let open = grpc_health.route("/healthz", get("ok\n")).route("/readyz", get(ready));
     Ok((open.merge(crate::console::page()).merge(guarded), reporting_health))
-}
-
-pub fn authorize(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
-    let why = match (&config.auth.admin_key, bearer(headers)) {
-        (Some(key), Some(offered)) if key.matches(offered) => return Ok(()),
-        (Some(_), Some(_)) => "the admin key is wrong",
-        (Some(_), None) => "send `Authorization: Bearer <admin key>`",
-        (None, _) => NO_KEY,
-    };
-    Err(ErrorCode::Unauthorized.because(why))
 }
 
 async fn guard(State(config): State<ConfigWatch>, request: Request, next: Next) -> Response {

@@ -1,19 +1,33 @@
 //! What the owner can ask about subscriptions and traffic. None of it costs the live path anything.
 
 use fanwire_model::Cursor;
-use fanwire_model::wire::SubId;
+use fanwire_model::wire::{GapReason, SubId};
 use hashbrown::HashMap;
 
+use super::topic::Topic;
 use super::{AppId, ClientId, Fanout, Selection};
 
 /// How far back "busiest" looks, unless that is more than `MAX_SAMPLE` messages of a partition.
 const BUSY_WINDOW_MS: i64 = 10_000;
 const MAX_SAMPLE: usize = 10_000;
 
+/// Of one app, since it was added.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Traffic {
     pub messages_read: u64,
     pub deliveries: u64,
+    /// Times that a live subscription had no room or credit for its feed's frames.
+    pub fallen_behind: u64,
+    /// Times that the live reader met a gap.
+    pub repositions: u64,
+    /// Sent to clients, by [`GapReason`].
+    pub gaps: [u64; GapReason::ALL.len()],
+}
+
+pub struct AppCensus {
+    pub head: Cursor,
+    pub subscriptions: usize,
+    pub traffic: Traffic,
 }
 
 pub struct ChannelLoad {
@@ -24,12 +38,14 @@ pub struct ChannelLoad {
 }
 
 impl Fanout {
-    pub fn traffic(&self) -> Traffic {
-        self.traffic
-    }
-
-    pub fn head(&self, app: AppId) -> &Cursor {
-        &self.topics[app].head
+    /// By [`AppId`], retired apps included.
+    pub fn census(&self) -> Vec<AppCensus> {
+        let count = |&Topic { ref head, subscriptions, traffic, .. }: &Topic| AppCensus {
+            head: head.clone(),
+            subscriptions,
+            traffic,
+        };
+        self.topics.iter().map(count).collect()
     }
 
     pub fn subscription_count(&self, app: AppId) -> usize {

@@ -81,7 +81,7 @@ impl Fanout {
         let Ticket { client, sub, .. } = ticket;
         self.clients.wake(client);
         let behind = self.clients.get(client)?.subscription(sub)?.behind.as_mut()?;
-        let topic = &self.topics[self.feeds[sub].selection.app];
+        let topic = &mut self.topics[self.feeds[sub].selection.app];
         let question = topic.inquiry.next_question();
         let (reply, is_open) = match behind.take_rows(ticket, rows, question)? {
             Taken::Opened(reference) => {
@@ -93,6 +93,7 @@ impl Fanout {
                 (frame::reply(&Reply::Error { reference, refusal }), false)
             }
             Taken::Restarted => {
+                topic.traffic.gaps[GapReason::Snapshot as usize] += 1;
                 self.reply(client, &Reply::Gap { sub, reason: GapReason::Snapshot, cursor: None });
                 return None;
             }

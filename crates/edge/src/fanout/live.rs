@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::batch::{Batch, Item};
 use super::catch_up::Behind;
 use super::feed::Feed;
+use super::topic::Topic;
 use super::{AppId, Fanout};
 use crate::websocket::frame;
 
@@ -52,7 +53,7 @@ impl Fanout {
     /// Takes the next batch of an app's topic. Clients get it at [`Self::distribute`].
     pub fn route(&mut self, app: AppId, batch: &Batch) {
         let partition = batch.partition;
-        self.traffic.messages_read += batch.items.len() as u64;
+        self.topics[app].traffic.messages_read += batch.items.len() as u64;
         for item in &batch.items {
             if item.is_skip() || self.stage.size_bytes >= self.limits.stage_bytes {
                 self.topics[app].head.next.set(partition, item.offset);
@@ -89,7 +90,7 @@ impl Fanout {
         for Chunk { feed: id, frames, messages, starts } in self.stage.chunks.drain(..) {
             let frames = Bytes::from(frames);
             let feed = &mut self.feeds[id];
-            let head = &self.topics[feed.selection.app].head;
+            let Topic { head, traffic, .. } = &mut self.topics[feed.selection.app];
             feed.staged = None;
             feed.members.retain(|member| {
                 let Some(client) = self.clients.for_writing(member) else { return false };
@@ -97,10 +98,11 @@ impl Fanout {
                 let Some(subscription) = client.subscription(id) else { return false };
                 if has_room && subscription.credit >= messages {
                     subscription.credit -= messages;
-                    self.traffic.deliveries += messages;
+                    traffic.deliveries += messages;
                     client.outbox.push_messages(frames.clone());
                     return true;
                 }
+                traffic.fallen_behind += 1;
                 let mut cursor = head.clone();
                 starts.iter().for_each(|&(partition, start)| cursor.next.set(partition, start));
                 subscription.behind = Some(Behind::fallen_at(cursor));
@@ -120,6 +122,7 @@ impl Fanout {
         let topic = &mut self.topics[app];
         topic.tails.clear();
         topic.head = head;
+        topic.traffic.repositions += 1;
     }
 
     /// Takes every subscription to `app` off the live path, and gives each a turn.

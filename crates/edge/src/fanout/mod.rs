@@ -37,7 +37,7 @@ use fanwire_model::wire::Reply;
 
 use self::backfill::Backfill;
 pub use self::batch::Batch;
-pub use self::census::{ChannelLoad, Traffic};
+pub use self::census::{AppCensus, ChannelLoad, Traffic};
 use self::client::Clients;
 pub use self::errand::{Errand, Fetched, Opening, Outcome, Settled, Ticket};
 use self::feed::Feeds;
@@ -93,7 +93,6 @@ pub struct Fanout {
     errands: VecDeque<Errand>,
     /// Counts requests for rows, so that a late answer is never taken for a newer request's.
     last_ticket: u64,
-    traffic: Traffic,
 }
 
 impl Fanout {
@@ -108,7 +107,6 @@ impl Fanout {
             backfill: Backfill::new(limits.backfill_bytes),
             errands: VecDeque::new(),
             last_ticket: 0,
-            traffic: Traffic::default(),
         }
     }
 

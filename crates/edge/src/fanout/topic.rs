@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fanwire_log::Extent;
 use fanwire_model::{Cursor, Partition};
 
+use super::census::Traffic;
 use super::id_set::IdSet;
 use super::index::Index;
 use super::tail::Tail;
@@ -18,6 +19,7 @@ pub struct Topic {
     pub sleepers: IdSet,
     pub inquiry: Inquiry,
     pub subscriptions: usize,
+    pub traffic: Traffic,
     /// Only passed on to clients.
     pub ttl_ms: Option<u64>,
 }
@@ -31,6 +33,7 @@ impl Topic {
             sleepers: IdSet::Empty,
             inquiry: Inquiry::default(),
             subscriptions: 0,
+            traffic: Traffic::default(),
             ttl_ms: None,
         }
     }

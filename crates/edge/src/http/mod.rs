@@ -1,4 +1,4 @@
-//! The edge's HTTP side: health, history, and the handshakes that hand a socket to a shard.
+//! The edge's HTTP side: health, metrics, history, and the handshakes that hand a socket to a shard.
 
 mod client;
 mod history;
@@ -15,6 +15,7 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::routing::get;
 use fanwire_fleet::api::Refused;
+use fanwire_fleet::metrics::Metrics;
 use fanwire_fleet::tls::Acceptor;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use tokio::net::TcpListener;
@@ -55,6 +56,7 @@ pub async fn serve(
     tls: Option<Acceptor>,
     context: Arc<Context>,
     shards: Shards,
+    metrics: Metrics,
 ) {
     let seats = Arc::new(Semaphore::new(context.edge.max_connections.min(Semaphore::MAX_PERMITS)));
     let reply_bytes =
@@ -71,7 +73,8 @@ pub async fn serve(
         .fallback(async || {
             Refused(ErrorCode::NotFound.because("the edge serves /ws, /sse and /v1/history"))
         })
-        .with_state(Arc::new(Front { context, shards, seats, reply_room }));
+        .with_state(Arc::new(Front { context, shards, seats, reply_room }))
+        .merge(metrics.keyed_route());
     listener::accept(listener, tls, router).await;
 }
 

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use fanwire_log::unix_ms;
-use fanwire_model::Positions;
 use fanwire_model::wire::CloseCode;
 
 use super::Shard;
-use crate::fanout::{AppId, ClientId, Fanout, Traffic};
+use crate::fanout::{AppCensus, ClientId, Fanout};
 
 const MAX_LISTED_SUBSCRIPTIONS: usize = 20;
 
 pub struct Report {
     pub connections: usize,
-    pub subscriptions: usize,
-    pub traffic: Traffic,
-    pub heads: BTreeMap<AppId, Positions>,
+    pub connects: u64,
+    /// By close code.
+    pub closes: BTreeMap<u16, u64>,
+    /// By id, retired apps included.
+    pub apps: Vec<AppCensus>,
 }
 
 impl Shard {
@@ -30,12 +31,11 @@ impl Shard {
     }
 
     pub fn report(&self) -> Report {
-        let apps = || self.rules.apps.iter().map(|app| app.id);
         Report {
             connections: self.connections.open,
-            subscriptions: apps().map(|app| self.fanout.subscription_count(app)).sum(),
-            traffic: self.fanout.traffic(),
-            heads: apps().map(|app| (app, self.fanout.head(app).next.clone())).collect(),
+            connects: self.connections.last_serial,
+            closes: self.connections.closes.0.clone(),
+            apps: self.fanout.census(),
         }
     }
 

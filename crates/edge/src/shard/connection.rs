@@ -1,5 +1,6 @@
 //! A socket's life in its shard: adoption, reading, writing and closing.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
@@ -103,11 +104,30 @@ impl Connection {
 #[derive(Default)]
 pub struct Connections {
     slots: Vec<Option<Connection>>,
-    last_serial: u64,
+    pub last_serial: u64,
+    pub closes: Closes,
     /// Those that are not closing.
     pub open: usize,
     /// Where the search for one to close goes on, so that a drain is one pass over the slots.
     sweep: usize,
+}
+
+/// How many connections have ended, by close code.
+pub struct Closes(pub BTreeMap<u16, u64>);
+
+impl Closes {
+    /// What the standard calls a connection that ends with no close frame.
+    const ABNORMAL: u16 = 1006;
+
+    fn count(&mut self, code: u16) {
+        *self.0.entry(code).or_default() += 1;
+    }
+}
+
+impl Default for Closes {
+    fn default() -> Self {
+        Self([(CloseCode::Normal as u16, 0), (Self::ABNORMAL, 0)].into())
+    }
 }
 
 impl Connections {
@@ -276,6 +296,7 @@ impl Shard {
             let stage = std::mem::replace(&mut connection.stage, Stage::Closing);
             connection.inbox = Inbox::default();
             self.connections.open -= 1;
+            self.connections.closes.count(code as u16);
             self.end_session(id, stage);
             self.fanout.send(id, frame::close(code));
             self.set_deadline(id, Instant::now() + CLOSE_TIMEOUT);
@@ -287,6 +308,7 @@ impl Shard {
             self.timers.remove(&(connection.deadline, id));
             if !matches!(connection.stage, Stage::Closing) {
                 self.connections.open -= 1;
+                self.connections.closes.count(Closes::ABNORMAL);
                 self.end_session(id, connection.stage);
             }
             self.fanout.close(id);

@@ -32,6 +32,7 @@ use socket2::Socket;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::Receiver;
 
+pub use self::admin::Report;
 use self::connection::Connections;
 use self::errands::Errands;
 use self::handle::ShardHandle;

@@ -5,10 +5,13 @@ mod server;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use fanwire_config::Config;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use tonic::{Code, Status};
 
 pub use self::server::{Keepalive, Port, serve};
+
+pub const NO_KEY: &str = "the admin API is off, since the config has no auth.admin_key";
 
 /// A refusal as an HTTP response, or as a gRPC status.
 pub struct Refused(pub Refusal);
@@ -53,6 +56,17 @@ impl From<Refused> for Status {
 pub async fn wrong_method() -> Response {
     let refusal = ErrorCode::BadRequest.because("this path does not take that method");
     (StatusCode::METHOD_NOT_ALLOWED, Json(refusal)).into_response()
+}
+
+/// Whether the request carries the admin key.
+pub fn authorize(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
+    let why = match (&config.auth.admin_key, bearer(headers)) {
+        (Some(key), Some(offered)) if key.matches(offered) => return Ok(()),
+        (Some(_), Some(_)) => "the admin key is wrong",
+        (Some(_), None) => "send `Authorization: Bearer <admin key>`",
+        (None, _) => NO_KEY,
+    };
+    Err(ErrorCode::Unauthorized.because(why))
 }
 
 /// What follows `Authorization: Bearer`.

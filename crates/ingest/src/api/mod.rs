@@ -24,6 +24,7 @@ use self::keys::Keys;
 use self::publishing::Publishing;
 use crate::crew::Prepared;
 use crate::readiness::Readiness;
+use crate::status::Meters;
 
 /// More than a payload may be, so that a batch fits and a message too large can be a dead letter.
 const MAX_FEED_BODY_BYTES: usize = 32 << 20;
@@ -33,20 +34,26 @@ const MAX_GRPC_BODY_BYTES: usize = 4 << 20;
 /// What the API takes from the config. A request that is under way keeps what it began with.
 pub struct Api {
     log: Log,
+    meters: Arc<Meters>,
     keys: Arc<RwLock<Keys>>,
     publishing: RwLock<Arc<Publishing>>,
 }
 
 impl Api {
     /// `opened` tells when a source may accept messages.
-    pub fn new(config: &Config, log: Log, opened: impl Fn(&str) -> Option<Prepared>) -> Self {
-        let publishing = Arc::new(Publishing::new(config, &log, opened, None)).into();
-        Self { log, keys: Arc::new(Keys::new(config).into()), publishing }
+    pub fn new(
+        config: &Config,
+        log: Log,
+        meters: Arc<Meters>,
+        opened: impl Fn(&str) -> Option<Prepared>,
+    ) -> Self {
+        let publishing = Arc::new(Publishing::new(config, &log, &meters, opened, None)).into();
+        Self { log, meters, keys: Arc::new(Keys::new(config).into()), publishing }
     }
 
     pub fn adjust(&self, config: &Config, opened: impl Fn(&str) -> Option<Prepared>) {
         let before = self.publishing();
-        let publishing = Publishing::new(config, &self.log, opened, Some(&before));
+        let publishing = Publishing::new(config, &self.log, &self.meters, opened, Some(&before));
         *self.publishing.write() = Arc::new(publishing);
         *self.keys.write() = Keys::new(config);
     }

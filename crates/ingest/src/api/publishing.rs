@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use crate::crew::Prepared;
 use crate::source::{self, Intake, Raw, Verdict};
+use crate::status::Meters;
 
 /// In one request. A retry's twins must lie within the duplicate window.
 pub const MAX_MESSAGES: usize = fanwire_log::DUPLICATE_WINDOW as usize;
@@ -59,6 +60,7 @@ impl Publishing {
     pub fn new(
         config: &Config,
         log: &Log,
+        meters: &Meters,
         opened: impl Fn(&str) -> Option<Prepared>,
         before: Option<&Self>,
     ) -> Self {
@@ -75,7 +77,7 @@ impl Publishing {
                 kept.filter(|kept| kept.program == source.program).unwrap_or_else(|| {
                     Arc::new(HttpSource {
                         program: source.program.clone(),
-                        intake: Intake::new(name, &source.program),
+                        intake: Intake::new(name, &source.program, meters.sources.of(name)),
                         journal: Outlet::new(log, &source.journal, true),
                         opened,
                     })

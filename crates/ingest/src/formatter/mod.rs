@@ -28,6 +28,7 @@ use tracing::{Instrument, info, info_span};
 use self::progress::Progress;
 pub use self::shift::IDLE_SAVE_INTERVAL;
 use self::shift::Shift;
+use crate::counts::Counts;
 use crate::retry::persist;
 use crate::status::{Gauge, Meters};
 
@@ -66,6 +67,7 @@ pub struct Formatter {
     log: Log,
     control: Control,
     meters: Arc<Meters>,
+    counts: Arc<Counts>,
     dead_letter_topic: String,
     group: String,
     checkpoint_name: String,
@@ -81,6 +83,7 @@ impl Formatter {
         Self {
             log: environment.log.clone(),
             control: environment.control.clone(),
+            counts: meters.apps.of(&assignment.app),
             meters,
             dead_letter_topic: config.dead_letters.name.clone(),
             group: format!("{}.format.{}", config.prefix(), assignment.app),

@@ -92,6 +92,7 @@ impl<'a> Shift<'a> {
                     to = next,
                     "`channel` changed across a crash; marking a gap"
                 );
+                formatter.counts.gaps.fetch_add(1, Relaxed);
                 formatter.mark_gap(&formatter.log.writer()?).await?;
             }
             (ledger, next)
@@ -163,6 +164,7 @@ impl<'a> Shift<'a> {
         if let Some(Gap { reason, cursor }) = gap {
             let next = cursor.next.get(self.partition);
             warn!(?reason, from = progress.next, to = next, "the journal has a gap; marking it");
+            self.formatter.counts.gaps.fetch_add(1, Relaxed);
             self.formatter.mark_gap(&writer).await?;
             progress = progress.after_gap(reason, cursor.epoch, next);
         }
@@ -250,6 +252,7 @@ impl<'a> Shift<'a> {
 
     fn dead_letter(&self, entry: &Entry, reason: &str) -> Vec<Record> {
         debug!(offset = entry.offset, reason, "dead letter");
+        self.formatter.counts.dead_letters.fetch_add(1, Relaxed);
         let placement = Placement { partition: self.partition, offset: entry.offset };
         let journal = JournalPosition { epoch: &self.began_at.journal, placement };
         let stage = Stage::Formatter { app: &self.formatter.assignment.app, journal };

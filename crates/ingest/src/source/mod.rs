@@ -9,6 +9,8 @@ mod relay;
 mod tcp;
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fanwire_config::SourceKind;
@@ -22,6 +24,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
+use crate::counts::{Claim, Counts, SourceState};
 use crate::dead_letter::{DeadLetter, Stage};
 use crate::readiness::Hold;
 use crate::retry::persist;
@@ -37,13 +40,16 @@ pub struct Journal {
 impl Journal {
     /// Takes messages from the source until stopped, reconnecting for ever. A broker's absence
     /// keeps no replica `unready`, but a port that is not yet open does.
-    #[tracing::instrument(name = "source", skip_all, fields(name = self.source()))]
+    #[tracing::instrument(name = "source", skip_all, fields(source = self.source()))]
     pub async fn fill(self, kind: SourceKind, mut unready: Option<Hold>, stop: CancellationToken) {
         unready.take_if(|_| !matches!(kind, SourceKind::Tcp(_)));
         while !stop.is_cancelled() {
             match &kind {
                 // Its messages come through the publish API.
-                SourceKind::Http => return,
+                SourceKind::Http => {
+                    let _open = self.claim(SourceState::Consuming);
+                    stop.cancelled().await;
+                }
                 SourceKind::RabbitMq(queue, binding) => {
                     let consume = || rabbitmq::consume(&self, queue, binding.as_ref(), &stop);
                     persist("consume from RabbitMQ", consume).await;
@@ -60,6 +66,10 @@ impl Journal {
 
     fn source(&self) -> &str {
         &self.intake.source
+    }
+
+    fn claim(&self, state: SourceState) -> Claim<'_> {
+        self.intake.counts.claim(state)
     }
 
     async fn partitions(&self) -> Result<u32, LogError> {
@@ -107,16 +117,18 @@ pub enum Verdict {
 pub struct Intake {
     source: String,
     publisher: String,
+    counts: Arc<Counts>,
     /// None without expressions. Each starts its child only when it is first needed.
     sandboxes: Vec<Mutex<Sandbox<SourceProgram>>>,
 }
 
 impl Intake {
-    pub fn new(source: &str, program: &SourceProgram) -> Self {
+    pub fn new(source: &str, program: &SourceProgram, counts: Arc<Counts>) -> Self {
         let has_expressions = program.id.is_some() || program.partition_by.is_some();
         Self {
             source: source.to_owned(),
             publisher: format!("source:{source}"),
+            counts,
             sandboxes: (0..if has_expressions { SANDBOXES } else { 0 })
                 .map(|_| Sandbox::<SourceProgram>::new(program.clone()).into())
                 .collect(),
@@ -172,6 +184,7 @@ impl Intake {
         };
         let (source, reason) = (self.source.as_str(), refusal.message.as_str());
         debug!(source, reason, "dead letter");
+        self.counts.dead_letters.fetch_add(1, Relaxed);
         let stage = if raw.flaw.is_some() { Stage::Fragment } else { Stage::Source };
         let letter = DeadLetter { reason, source, stage, message: &record };
         Verdict::Reject { dead_letter: letter.records(), refusal }
@@ -198,7 +211,8 @@ mod tests {
 
     async fn judge(raw: Raw) -> Result<Record, Refusal> {
         let program = SourceProgram { payload: PayloadFormat::Json, id: None, partition_by: None };
-        match Intake::new("buses", &program).judge(&[raw]).await.unwrap().remove(0) {
+        match Intake::new("buses", &program, Arc::default()).judge(&[raw]).await.unwrap().remove(0)
+        {
             Verdict::Journal(record) => Ok(record),
             Verdict::Reject { refusal, .. } => Err(refusal),
         }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -29,7 +30,13 @@ const BUSY_BYTES: usize = BATCH_BYTES / 2;
 const IDLE_CHECK: Duration = Duration::from_secs(2);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(log: Log, stream: Stream, partition: Partition, sink: Arc<dyn Sink>) {
+pub(super) async fn run(
+    log: Log,
+    stream: Stream,
+    partition: Partition,
+    sink: Arc<dyn Sink>,
+    gaps: Arc<AtomicU64>,
+) {
     let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(MAX_RETRY_DELAY)
@@ -39,7 +46,10 @@ pub(super) async fn run(log: Log, stream: Stream, partition: Partition, sink: Ar
     let mut is_failing = false;
     loop {
         let mut has_worked = false;
-        let Err(error) = copy(&log, &stream, partition, &*sink, &mut has_worked).await;
+        let Err(error) = copy(&log, &stream, partition, &*sink, &gaps, &mut has_worked).await;
+        if matches!(error, Setback::Truncated) {
+            gaps.fetch_add(1, Relaxed);
+        }
         if has_worked || !is_failing {
             tracing::warn!(%stream, partition, to = sink.name(), %error, "archiving is retrying");
             delays = backoff.build();
@@ -55,6 +65,7 @@ async fn copy(
     stream: &Stream,
     partition: Partition,
     sink: &dyn Sink,
+    gaps: &AtomicU64,
     has_worked: &mut bool,
 ) -> Result<Infallible, Setback> {
     let extent = log.extent(&stream.topic).await?;
@@ -66,6 +77,7 @@ async fn copy(
         if batch.from > 0 {
             let (to, lost) = (sink.name(), batch.from..start);
             tracing::error!(%stream, partition, to, ?lost, "offsets left the log unarchived");
+            gaps.fetch_add(1, Relaxed);
         }
         batch.to.next = start;
     }

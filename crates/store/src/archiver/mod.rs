@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use fanwire_log::{Log, LogError};
 use fanwire_model::Partition;
@@ -23,11 +24,13 @@ use crate::store::Store;
 use crate::stream::{Stream, StreamKind};
 
 /// Archives the partitions that `group` gives this replica, retrying for ever, until `stop`.
+/// `gaps` counts the times that the log lost records before they were copied.
 pub async fn archive(
     log: Log,
     store: Store,
     stream: Stream,
     group: String,
+    gaps: Arc<AtomicU64>,
     stop: CancellationToken,
 ) {
     let mut sinks: Vec<Arc<dyn Sink>> = vec![Arc::new(ArchiveSink(Arc::clone(&store.archive)))];
@@ -37,7 +40,8 @@ pub async fn archive(
     let start = |partition: Partition| {
         let mut tasks = JoinSet::new();
         for sink in &sinks {
-            tasks.spawn(lane::run(log.clone(), stream.clone(), partition, Arc::clone(sink)));
+            let (sink, gaps) = (Arc::clone(sink), Arc::clone(&gaps));
+            tasks.spawn(lane::run(log.clone(), stream.clone(), partition, sink, gaps));
         }
         if partition == 0 {
             tasks.spawn(janitor::run(log.clone(), stream.clone(), Arc::clone(&store.archive)));

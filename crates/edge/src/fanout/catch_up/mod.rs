@@ -55,9 +55,9 @@ impl Fanout {
             }
             let feed = &mut self.feeds[subscription.id];
             let credit = subscription.credit;
-            let progress =
-                turn.advance(subscription, &feed.selection, &mut self.topics[feed.selection.app]);
-            self.traffic.deliveries += credit - subscription.credit;
+            let topic = &mut self.topics[feed.selection.app];
+            let progress = turn.advance(subscription, &feed.selection, topic);
+            topic.traffic.deliveries += credit - subscription.credit;
             match progress {
                 Progress::Live => {
                     subscription.behind = None;

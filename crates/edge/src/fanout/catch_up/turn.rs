@@ -125,7 +125,7 @@ impl Turn<'_> {
 
     fn replay(&mut self, walker: &mut Walker<'_>, topic: &mut Topic) -> Progress {
         if let Some(reason) = walker.behind.owes_gap.take() {
-            return self.send_gap(walker, reason);
+            return self.send_gap(walker, topic, reason);
         }
         if let Some(question) = walker.behind.question {
             return self.judge_cursor(walker, topic, question);
@@ -147,7 +147,7 @@ impl Turn<'_> {
             head.next
                 .iter()
                 .for_each(|(partition, next)| behind.cursor.next.advance(partition, next));
-            return self.send_gap(walker, GapReason::Lagged);
+            return self.send_gap(walker, topic, GapReason::Lagged);
         }
 
         let next = &behind.cursor.next;
@@ -245,7 +245,7 @@ impl Turn<'_> {
         let Some(segment) =
             in_tail.or_else(|| self.backfill.segment_at(selection.app, partition, from))
         else {
-            return self.read_back(walker, partition, from);
+            return self.read_back(walker, topic, partition, from);
         };
 
         let (pattern, room_bytes) = (&selection.pattern, self.room_bytes());
@@ -291,6 +291,7 @@ impl Turn<'_> {
     fn read_back(
         &mut self,
         walker: &mut Walker<'_>,
+        topic: &mut Topic,
         partition: Partition,
         offset: Offset,
     ) -> Progress {
@@ -306,7 +307,7 @@ impl Turn<'_> {
             return Progress::Waiting;
         }
         walker.behind.cursor.next.set(partition, start);
-        self.send_gap(walker, GapReason::Expired)
+        self.send_gap(walker, topic, GapReason::Expired)
     }
 
     fn send_messages(&mut self, frames: Vec<u8>) {
@@ -315,7 +316,8 @@ impl Turn<'_> {
         }
     }
 
-    fn send_gap(&mut self, walker: &Walker<'_>, reason: GapReason) -> Progress {
+    fn send_gap(&mut self, walker: &Walker<'_>, topic: &mut Topic, reason: GapReason) -> Progress {
+        topic.traffic.gaps[reason as usize] += 1;
         self.outbox.push(frame::reply(&Reply::Gap {
             sub: walker.sub,
             reason,

@@ -26,6 +26,9 @@ use tokio_rustls::TlsConnector;
 use tracing::info;
 use url::Url;
 
+use crate::counts::SourceState;
+use crate::source::Journal;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a silent broker is given up. How soon it gives up on us is its own setting.
 const IDLE_TIMEOUT_MS: u32 = 15_000;
@@ -42,14 +45,14 @@ type Opened = (ConnectionHandle<()>, SessionHandle<()>);
 struct Taken;
 
 /// Stands by until no other replica consumes the queue.
-pub async fn await_turn(queue: &Queue) -> anyhow::Result<Opened> {
-    let (lock, mut is_standing_by) = (format!("fanwire.lock.{}", queue.name), false);
+pub async fn await_turn(journal: &Journal, queue: &Queue) -> anyhow::Result<Opened> {
+    let (lock, mut standing_by) = (format!("fanwire.lock.{}", queue.name), None);
     let opened = loop {
         match connect(&lock, queue).await {
             Err(error) if error.is::<Taken>() => {}
             opened => break opened?,
         }
-        if !std::mem::replace(&mut is_standing_by, true) {
+        if standing_by.replace(journal.claim(SourceState::Standby)).is_none() {
             info!("another replica consumes the queue; standing by");
         }
         sleep(STANDBY_POLL_INTERVAL).await;

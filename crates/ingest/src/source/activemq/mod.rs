@@ -27,6 +27,7 @@ use super::inlet::{Inlet, PREFETCH_ROOM_BYTES};
 use super::lease::Lease;
 use super::relay::{Relay, Upstream};
 use super::{Journal, Raw};
+use crate::counts::SourceState;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -39,7 +40,7 @@ pub async fn consume(
     let connecting = async {
         // Artemis counts each delivery that comes back toward its limit, so take none in vain.
         journal.partitions().await?;
-        let (connection, mut session) = connection::await_turn(queue).await?;
+        let (connection, mut session) = connection::await_turn(journal, queue).await?;
         let partitions = journal.partitions().await?;
         let receiver = attach(&mut session, &queue.name).await?;
         anyhow::Ok((connection, session, receiver, partitions))
@@ -47,6 +48,7 @@ pub async fn consume(
     let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
     let (connection, mut session, mut receiver, partitions) = connected?;
     info!(queue = queue.name, "consuming");
+    let _consuming = journal.claim(SourceState::Consuming);
 
     let connection = Mutex::new(connection);
     let (inlet, received) = Inlet::new(PREFETCH_ROOM_BYTES);

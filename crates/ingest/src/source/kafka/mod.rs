@@ -9,6 +9,7 @@ mod bookmarks;
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -20,6 +21,7 @@ use fanwire_log::{
 use fanwire_model::{Cursor, Epoch, Offset, Partition, Placement, Positions};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -27,8 +29,10 @@ use self::bookmarks::Bookmarks;
 use super::inlet::{Inlet, MESSAGE_OVERHEAD_BYTES};
 use super::relay::Relay;
 use super::{Journal, Raw};
+use crate::counts::SourceState;
 use crate::retry::persist;
 
+const REACH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const ROOM_BYTES: usize = 16 << 20;
 const _: () = assert!(ROOM_BYTES / MESSAGE_OVERHEAD_BYTES < DUPLICATE_WINDOW as usize / 2);
 
@@ -55,22 +59,9 @@ pub async fn run(journal: &Journal, settings: &KafkaSource, stop: &CancellationT
     // The group says nothing of a topic that is missing or out of reach.
     let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await else { return };
     let reader = Reader { journal, settings, cluster, first_seen };
-    while stop.run_until_cancelled(await_turn(&mut membership, true)).await.is_some() {
-        let turn = stop.child_token();
-        let work = async {
-            while !turn.is_cancelled() {
-                persist("read from Kafka", || reader.read(&turn)).await;
-            }
-        };
-        let lose_turn = async {
-            await_turn(&mut membership, false).await;
-            turn.cancel();
-            std::future::pending::<Infallible>().await
-        };
-        tokio::select! {
-            () = work => {}
-            never = lose_turn => match never {},
-        }
+    tokio::select! {
+        () = reader.take_turns(&mut membership, stop) => {}
+        never = reader.watch_reach() => match never {},
     }
 }
 
@@ -111,6 +102,41 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    async fn take_turns(&self, membership: &mut Membership, stop: &CancellationToken) {
+        loop {
+            let waiting = self.journal.claim(SourceState::Standby);
+            let Some(()) = stop.run_until_cancelled(await_turn(membership, true)).await else {
+                return;
+            };
+            drop(waiting);
+            let turn = stop.child_token();
+            let work = async {
+                while !turn.is_cancelled() {
+                    persist("read from Kafka", || self.read(&turn)).await;
+                }
+            };
+            let lose_turn = async {
+                await_turn(membership, false).await;
+                turn.cancel();
+                std::future::pending::<Infallible>().await
+            };
+            tokio::select! {
+                () = work => {}
+                never = lose_turn => match never {},
+            }
+        }
+    }
+
+    /// Reading and standing by both wait through an outage, and so would hide it.
+    async fn watch_reach(&self) -> Infallible {
+        let mut _outage = None;
+        loop {
+            sleep(REACH_CHECK_INTERVAL).await;
+            let answer = self.cluster.extent(&self.settings.topic).await;
+            _outage = answer.is_err().then(|| self.journal.claim(SourceState::Down));
+        }
+    }
+
     /// Reads from the checkpoints up to the first gap.
     async fn read(&self, stop: &CancellationToken) -> anyhow::Result<()> {
         let taking_over = async {
@@ -122,6 +148,7 @@ impl Reader<'_> {
         let Some(taken) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
         let (partitions, bookmarks) = taken?;
         info!(topic = self.settings.topic, "consuming");
+        let _consuming = self.journal.claim(SourceState::Consuming);
         let (inlet, received) = Inlet::new(ROOM_BYTES);
         let follow =
             async { stop.run_until_cancelled(self.follow(&bookmarks, inlet)).await.transpose() };
@@ -155,6 +182,7 @@ impl Reader<'_> {
     }
 
     async fn mark_gap(&self) -> fanwire_log::Result<()> {
+        self.journal.intake.counts.gaps.fetch_add(1, Relaxed);
         let (writer, mark) = (self.journal.log.writer()?, Record { gap: true, ..<_>::default() });
         writer.append(&self.journal.topic, 0, mark).await?.await.map(drop)
     }

@@ -22,6 +22,7 @@ use super::inlet::{Inlet, PREFETCH_ROOM_BYTES};
 use super::lease::Lease;
 use super::relay::{Relay, Upstream};
 use super::{Journal, Raw};
+use crate::counts::SourceState;
 
 /// Journals the queue for as long as one connection lasts.
 pub async fn consume(
@@ -34,6 +35,7 @@ pub async fn consume(
         // A queue counts each delivery that comes back toward its limit, so take none in vain.
         journal.partitions().await?;
         let queue = Queue::connect(journal.source(), settings).await?;
+        let _waiting = journal.claim(SourceState::Standby);
         queue.await_turn(binding).await?;
         let partitions = journal.partitions().await?;
         let consuming = queue.consume().await?;
@@ -42,6 +44,7 @@ pub async fn consume(
     let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
     let (queue, (channel, consumer), partitions) = connected?;
     info!(queue = settings.name, "consuming");
+    let _consuming = journal.claim(SourceState::Consuming);
     let broker = Broker { channel, prefetch: settings.prefetch, lease: Lease::default() };
     let (inlet, received) = Inlet::new(PREFETCH_ROOM_BYTES);
     let relay = Relay::new(journal, partitions, &broker).run(received, stop);

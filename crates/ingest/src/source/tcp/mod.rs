@@ -20,6 +20,7 @@ use self::terminal::Terminal;
 use super::Journal;
 use super::inlet::Inlet;
 use super::relay::{Relay, Upstream};
+use crate::counts::SourceState;
 use crate::readiness::Hold;
 use crate::retry::persist;
 
@@ -44,6 +45,7 @@ pub async fn run(
         (partitions, persist("listen for terminals", || async { Door::open(settings) }).await)
     };
     let Some((partitions, door)) = stop.run_until_cancelled(opening).await else { return };
+    let _open = journal.claim(SourceState::Consuming);
     drop(unready);
     let (inlet, received) = Inlet::new(ROOM_BYTES);
     let relay = Relay::new(journal, partitions, &Terminals).run(received, stop);

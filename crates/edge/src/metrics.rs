@@ -1,0 +1,91 @@
+//! What the edge adds to a scrape. Shards count in plain integers of their own, and are asked.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fanwire_fleet::metrics::catalog::*;
+use fanwire_fleet::metrics::{Collector, Lags, Reader, Scrape, in_time};
+use fanwire_model::wire::GapReason;
+use fanwire_store::CacheStats;
+use futures_util::future::join_all;
+
+use crate::context::Context;
+use crate::fanout::AppCensus;
+use crate::shard::{Report, Shards};
+
+pub struct EdgeMetrics {
+    context: Arc<Context>,
+    shards: Shards,
+    lags: Lags,
+}
+
+impl EdgeMetrics {
+    pub fn new(context: Arc<Context>, shards: Shards) -> Self {
+        Self { lags: Lags::new(context.log.clone()), context, shards }
+    }
+}
+
+#[async_trait]
+impl Collector for EdgeMetrics {
+    async fn collect(&self, scrape: &Scrape) {
+        let (context, rules) = (&self.context, self.context.rules());
+        scrape.add(&READY, ["edge"], context.check_ready().is_ok().into());
+        scrape.add(&DRAINING, [], context.is_draining().into());
+        scrape.add(&MAX_CONNECTIONS, [], context.edge.max_connections as u64);
+        if let Ok(recall) = context.recall() {
+            add_cache(scrape, recall.stats());
+        }
+
+        let apps = Vec::from_iter(rules.apps.iter());
+        let asking = apps.iter().map(|app| in_time(context.log.extent(&app.stream.topic)));
+        let extents = join_all(Vec::from_iter(asking)).await;
+        // All or none, since a sum that lacks a shard would look like a counter's reset.
+        let reports = in_time(self.shards.ask(|shard| shard.report())).await.unwrap_or_default();
+        reports.iter().for_each(|report| add_connections(scrape, report));
+
+        let mut lags = Vec::new();
+        for (app, extent) in apps.iter().zip(&extents) {
+            let (name, topic) = (app.stream.name.as_str(), app.stream.topic.as_str());
+            let shards = Vec::from_iter(reports.iter().filter_map(|it| it.apps.get(app.id)));
+            add_app(scrape, name, &shards);
+            let Some(Ok(extent)) = extent else { continue };
+            let slowest = shards.iter().max_by_key(|it| it.head.next.lag_behind(&extent.end));
+            let (labels, cursor) = (["edge", "", name], slowest.map(|it| it.head.clone()));
+            lags.push(self.lags.report(scrape, Reader { labels, topic, extent, cursor }));
+        }
+        join_all(lags).await;
+    }
+}
+
+fn add_connections(scrape: &Scrape, report: &Report) {
+    scrape.add(&CONNECTIONS, [], report.connections as u64);
+    scrape.add(&CONNECTS, [], report.connects);
+    for (code, &count) in &report.closes {
+        scrape.add(&CLOSES, [&code.to_string()], count);
+    }
+}
+
+fn add_app(scrape: &Scrape, name: &str, shards: &[&AppCensus]) {
+    for AppCensus { subscriptions, traffic, .. } in shards {
+        scrape.add(&SUBSCRIPTIONS, [name], *subscriptions as u64);
+        scrape.add(&DELIVERIES, [name], traffic.deliveries);
+        scrape.add(&FALLEN_BEHIND, [name], traffic.fallen_behind);
+        for reason in GapReason::ALL {
+            scrape.add(&CLIENT_GAPS, [name, reason.name()], traffic.gaps[reason as usize]);
+        }
+    }
+    // Every shard is given all that the one live reader reads.
+    if let Some(AppCensus { traffic, .. }) = shards.first() {
+        scrape.add(&MESSAGES_READ, [name], traffic.messages_read);
+        scrape.add(&READER_GAPS, ["edge", "", name], traffic.repositions);
+    }
+}
+
+fn add_cache(scrape: &Scrape, stats: CacheStats) {
+    scrape.add(&CACHE_READS, ["memory"], stats.memory_hits + stats.memory_misses);
+    scrape.add(&CACHE_READS, ["redis"], stats.redis_loads);
+    scrape.add(&CACHE_READS, ["archive"], stats.archive_loads);
+    scrape.add(&CACHE_READS, ["log"], stats.log_fetches);
+    scrape.add(&CACHE_HITS, ["memory"], stats.memory_hits);
+    scrape.add(&CACHE_HITS, ["redis"], stats.redis_hits);
+}

@@ -1,0 +1,44 @@
+//! What this replica adds to a scrape. It goes by the config, so each counter starts at zero.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fanwire_config::{ConfigWatch, SourceKind};
+use fanwire_fleet::metrics::catalog::{DEAD_LETTERS, READER_GAPS, READY, SOURCE_STATE};
+use fanwire_fleet::metrics::{Collector, Scrape};
+
+use crate::counts::SourceState;
+use crate::status::Status;
+
+pub struct IngestMetrics {
+    pub config: ConfigWatch,
+    pub status: Arc<Status>,
+}
+
+#[tonic::async_trait]
+impl Collector for IngestMetrics {
+    async fn collect(&self, scrape: &Scrape) {
+        let (config, meters) = (self.config.borrow().clone(), &self.status.meters);
+        scrape.add(&READY, ["ingest"], self.status.readiness.check().is_ok().into());
+        for (name, source) in &config.sources {
+            let counts = meters.sources.of(name);
+            let current = counts.state();
+            for state in SourceState::ALL {
+                scrape.add(&SOURCE_STATE, [name, state.name()], (state == current).into());
+            }
+            scrape.add(&DEAD_LETTERS, [name, ""], counts.dead_letters.load(Relaxed));
+            scrape.add(&READER_GAPS, ["archive", name, ""], counts.archive_gaps.load(Relaxed));
+            if matches!(source.kind, SourceKind::Kafka(_)) {
+                scrape.add(&READER_GAPS, ["source", name, ""], counts.gaps.load(Relaxed));
+            }
+        }
+        for (name, app) in &config.apps {
+            let counts = meters.apps.of(name);
+            scrape.add(&READER_GAPS, ["archive", "", name], counts.archive_gaps.load(Relaxed));
+            if let Some(source) = app.formatter.as_ref().map(|formatter| &formatter.source) {
+                scrape.add(&DEAD_LETTERS, [source, name], counts.dead_letters.load(Relaxed));
+                scrape.add(&READER_GAPS, ["formatter", source, name], counts.gaps.load(Relaxed));
+            }
+        }
+    }
+}
