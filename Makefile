@@ -1,20 +1,34 @@
 # `make help` lists the targets.
 
-# What the lab is built with: release, or dev to share the tests' build.
+# What the lab and the archive are built with: release, or dev to share the tests' build.
 PROFILE ?= release
-LAB = cargo build --locked --profile $(PROFILE) --bins && \
-	cargo run --locked --quiet --profile $(PROFILE) --bin fanwire-lab --
+BUILD = cargo build --locked --profile $(PROFILE) --bins
+LAB = $(BUILD) && cargo run --locked --quiet --profile $(PROFILE) --bin fanwire-lab --
 PYTHON = $(CURDIR)/.services/examples/python/bin/python
+COMPOSE ?= docker compose
 
 .PHONY: test test-rust test-js build-tests lint lint-rust lint-js lint-python
 .PHONY: help demo services services-stop recording terminal chaos bench drills fuzz
-.PHONY: install-services install-examples
+.PHONY: up down dist lint-deploy lint-docs install-services install-examples install-linters
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
 demo: ## Run a simulated fleet on the embedded store, and serve the examples and the console
 	cargo run --locked --bin fanwire -- demo $(ARGS)
+
+# The containers read deploy/ as users of their own, whatever the umask of the clone was.
+up: ## Start a whole fleet in Docker; MONITORING=1 adds Prometheus and Grafana
+	scripts/generate-secrets .env
+	chmod -R a+rX deploy/compose deploy/monitoring && chmod a+rx deploy
+	$(COMPOSE) $(if $(MONITORING),--profile monitoring) up --build --wait
+
+down: ## Stop that fleet; ARGS=--volumes deletes its data too
+	$(COMPOSE) --profile monitoring down $(ARGS)
+
+dist: ## Pack the binaries, the licence and the docs into target/dist/
+	$(BUILD)
+	@scripts/dist $(PROFILE)
 
 test: test-rust test-js ## Run every test
 
@@ -29,7 +43,7 @@ test-js: node_modules build-tests ## Run the JavaScript tests; needs chromium on
 build-tests:
 	cargo test --locked --workspace --no-run
 
-lint: lint-monitoring lint-js lint-python lint-rust ## Run every static check
+lint: lint-monitoring lint-js lint-python lint-deploy lint-docs lint-rust ## Run every static check
 
 lint-js: node_modules ## Check with ESLint and tsc
 	npx --no eslint .
@@ -39,9 +53,18 @@ lint-python: install-examples ## Check the Python examples with ruff and mypy
 	cd examples && $(PYTHON) -m ruff format --check --no-cache . && $(PYTHON) -m ruff check --no-cache .
 	cd examples && $(PYTHON) -m mypy --cache-dir /dev/null .
 
+lint-deploy: install-services install-linters install-prometheus ## Check the compose file, and the chart against a real kube-apiserver
+	.services/deploy/bin/docker-compose --env-file /dev/null --profile monitoring config --quiet
+	.services/prometheus/bin/promtool check config deploy/compose/prometheus.yml
+	scripts/lint-chart
+
+lint-docs: install-linters ## Check the OpenAPI document, and the docs' relative links and anchors
+	.services/docs/bin/openapi-spec-validator docs/openapi.yaml
+	.services/docs/bin/lychee --offline --include-fragments --no-progress $$(git ls-files '*.md')
+
 lint-rust: install-services ## Check with rustfmt, shellcheck and clippy
 	cargo fmt --all --check
-	.services/conda/bin/shellcheck .ci/run $$(find scripts -maxdepth 1 -type f)
+	.services/conda/bin/shellcheck --external-sources .ci/run $$(find scripts -maxdepth 1 -type f)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
@@ -85,6 +108,9 @@ install-services:
 
 install-examples:
 	@scripts/install-examples
+
+install-linters:
+	@scripts/install-linters
 
 node_modules: package-lock.json
 	npm ci --ignore-scripts

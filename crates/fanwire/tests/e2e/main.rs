@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cli;
+mod deploy;
 mod edge;
 mod existing_topics;
 mod files;

@@ -1,0 +1,125 @@
+{{- $config := include "fanwire.config" . | fromJson }}
+{{- /* A stopping pod serves this long before SIGTERM, while load balancers learn that it is going. */}}
+{{- $lingerSeconds := 5 }}
+{{- range $role, $port := include "fanwire.roles" . | fromYaml }}
+{{- $values := get $.Values $role }}
+{{- $scheme := dig $role "tls" nil $config | empty | ternary "HTTP" "HTTPS" }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "fanwire.name" $ }}-{{ $role }}
+  labels:
+    {{- include "fanwire.labels" $ | nindent 4 }}
+spec:
+  {{- if not (dig "autoscaling" "enabled" false $values) }}
+  replicas: {{ $values.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  selector: &selector
+    matchLabels:
+      {{- include "fanwire.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $role }}
+  template:
+    metadata:
+      labels:
+        {{- include "fanwire.selector" $ | nindent 8 }}
+        app.kubernetes.io/component: {{ $role }}
+      annotations:
+        # Of what Fanwire reads only at start. The rest reloads, with no rollout.
+        checksum/config: {{ omit $config "sources" "apps" "auth" | toJson | sha256sum | quote }}
+        {{- with $values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      terminationGracePeriodSeconds: {{ add $lingerSeconds ($values.drainSeconds | default 0) 10 }}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- with $.Values.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        # Mounted secrets belong to root, and are readable through this group.
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: {{ $role }}
+          image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [fanwire-{{ $role }}]
+          envFrom:
+            - secretRef: { name: {{ quote $.Values.existingSecret }} }
+          env:
+            - { name: FANWIRE_CONFIG, value: /etc/fanwire/config/fanwire.toml }
+            - { name: FANWIRE_LOG_FORMAT, value: {{ $.Values.logFormat }} }
+            {{- with $.Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - { name: api, containerPort: {{ $port }} }
+            - { name: metrics, containerPort: 9090 }
+          startupProbe:
+            httpGet: { path: /healthz, port: api, scheme: {{ $scheme }} }
+            periodSeconds: 2
+            failureThreshold: 60
+          # Lenient, since a restart in a reconnect storm would only feed it.
+          livenessProbe:
+            httpGet: { path: /healthz, port: api, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: api, scheme: {{ $scheme }} }
+            periodSeconds: 5
+            timeoutSeconds: 5
+            {{- if eq $role "coordinator" }}
+            # It knows only the nodes that have found it, and cluster DNS may cache for this long.
+            initialDelaySeconds: 30
+            {{- end }}
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, {{ quote $lingerSeconds }}] }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          resources: {{ toJson $values.resources }}
+          # Whole directories, since a subPath mount is never updated.
+          volumeMounts:
+            - { name: config, mountPath: /etc/fanwire/config, readOnly: true }
+            {{- range $index, $name := $.Values.teamConfigMaps }}
+            - { name: team-{{ $index }}, mountPath: /etc/fanwire/teams/{{ $name }}, readOnly: true }
+            {{- end }}
+            {{- range $index, $name := $.Values.secretFiles }}
+            - { name: secret-{{ $index }}, mountPath: /etc/fanwire/secrets/{{ $name }}, readOnly: true }
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: { name: {{ include "fanwire.name" $ }} }
+        {{- range $index, $name := $.Values.teamConfigMaps }}
+        - name: team-{{ $index }}
+          configMap: { name: {{ quote $name }}, optional: true }
+        {{- end }}
+        {{- range $index, $name := $.Values.secretFiles }}
+        - name: secret-{{ $index }}
+          secret: { secretName: {{ quote $name }}, defaultMode: 0440 }
+        {{- end }}
+      topologySpreadConstraints:
+        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+        - { topologyKey: {{ . }}, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway, labelSelector: *selector }
+        {{- end }}
+      {{- range $key, $value := pick $values "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{ $key }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: Fanwire
+    type: file
+    options:
+      path: /deploy/monitoring
