@@ -15,6 +15,8 @@ mod variables;
 mod watch;
 
 #[cfg(test)]
+mod manual;
+#[cfg(test)]
 mod tests;
 
 pub use error::ConfigError;

@@ -14,6 +14,7 @@ mod logs;
 mod managed;
 mod metrics;
 mod on_demand;
+mod openapi;
 mod pipeline;
 mod processors;
 mod reload;
