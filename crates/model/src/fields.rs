@@ -12,6 +12,8 @@ use serde_json::value::RawValue;
 /// parser would refuse, such as half an emoji or `1e999`, hides nothing but itself.
 pub struct Fields<'a> {
     json: &'a [u8],
+    /// Known of a part, since the whole was checked first.
+    is_json: bool,
     parsed: OnceCell<Option<Level<'a>>>,
 }
 
@@ -24,7 +26,7 @@ enum Level<'a> {
 
 impl<'a> Fields<'a> {
     pub fn of(json: &'a [u8]) -> Self {
-        Self { json, parsed: OnceCell::new() }
+        Self { json, is_json: false, parsed: OnceCell::new() }
     }
 
     /// The number, string, boolean or null at `path`.
@@ -40,6 +42,10 @@ impl<'a> Fields<'a> {
     }
 
     fn parse(&self) -> Option<Level<'a>> {
+        // Keys that are read as bytes would let any bytes through.
+        if !self.is_json {
+            serde_json::from_slice::<&RawValue>(self.json).ok()?;
+        }
         let level = match self.json.trim_ascii_start().first()? {
             b'{' => serde_json::from_slice(self.json).map(Level::Object),
             b'[' => serde_json::from_slice(self.json).map(Level::Array),
@@ -51,6 +57,7 @@ impl<'a> Fields<'a> {
 
 impl<'a> Deserialize<'a> for Fields<'a> {
     fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
-        <&RawValue>::deserialize(json).map(|raw| Self::of(raw.get().as_bytes()))
+        <&RawValue>::deserialize(json)
+            .map(|raw| Self { is_json: true, ..Self::of(raw.get().as_bytes()) })
     }
 }

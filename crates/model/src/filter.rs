@@ -215,6 +215,14 @@ mod tests {
     }
 
     #[test]
+    fn a_key_that_is_not_json_spoils_the_payload() {
+        let filter = Filter::try_from(json!({"field": "a", "eq": 1})).unwrap();
+        for payload in [b"{\"a\":1,\"\xff\":0}", b"{\"a\":1,\"\n\":0}"] {
+            assert!(!filter.accepts(&Fields::of(payload)));
+        }
+    }
+
+    #[test]
     fn equality_is_by_value() {
         assert!(accepts(json!({"field": "n", "eq": 0}), r#"{"n":-0.00}"#));
         assert!(accepts(json!({"field": ["a.b", "1"], "in": [null, "x"]}), r#"{"a.b":[1,null]}"#));

@@ -6,6 +6,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use fanwire_model::{Fields, Filter, json};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut lines = input.splitn(2, |&byte| byte == b'\n');
@@ -16,7 +17,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(terms(&written) <= 64);
     let parsed = json::parse(payload).ok();
     assert!(parsed.is_none() || parsed == serde_json::from_slice(payload).ok());
-    assert_eq!(filter.accepts(&Fields::of(payload)), holds(&written, parsed.as_ref()));
+    let accepts = filter.accepts(&Fields::of(payload));
+    // JSON that no `Value` can hold, such as `1e999`, is beyond the plain reading.
+    if parsed.is_some() || serde_json::from_slice::<&RawValue>(payload).is_err() {
+        assert_eq!(accepts, holds(&written, parsed.as_ref()));
+    }
 });
 
 fn group<'a>(filter: &'a Value, name: &str) -> Option<std::slice::Iter<'a, Value>> {
