@@ -5,9 +5,11 @@
 FROM rust:1.95.0-trixie AS build
 WORKDIR /src
 COPY . .
-# A cache mount is no part of the layer, so the binaries are copied out of it.
+# A cache mount is no part of the layer, so the binaries are copied out of it. Other checkouts share
+# it, and Cargo goes by file times, so the sources are made new.
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
+    find . -path ./target -prune -o -type f -exec touch {} + && \
     cargo build --locked --release --package fanwire --bins && \
     cd target/release && \
     install -D -t /out fanwire fanwire-ingest fanwire-edge fanwire-coordinator

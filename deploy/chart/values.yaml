@@ -99,7 +99,8 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-next-upstream: error timeout http_503
-    # An EventSource can send its token only in the query.
+    # An EventSource can send its token only in the query. The controller's error log quotes it
+    # too when an edge fails, so lower that log's level in the controller's own config.
     nginx.ingress.kubernetes.io/enable-access-log: "false"
 
 # Who may reach each port, as lists of NetworkPolicy peers. An empty list is no one. The edge's client

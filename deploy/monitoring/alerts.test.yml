@@ -170,3 +170,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: fanwire-edge, instance: e }
             exp_annotations: { summary: Node e uses 90% of its open-file limit. }
+
+  - name: an unready node fires, unless it is draining
+    interval: 1m
+    input_series:
+      - { series: 'fanwire_ready{role="edge", instance="stuck"}', values: 0x10 }
+      - { series: 'fanwire_ready{role="edge", instance="leaving"}', values: 0x10 }
+      - { series: 'fanwire_edge_draining{instance="leaving"}', values: 1x10 }
+    alert_rule_test:
+      - alertname: FanwireNodeUnready
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, role: edge, instance: stuck }
+            exp_annotations: { summary: The edge on stuck is not ready. }

@@ -105,6 +105,14 @@ groups:
         annotations:
           summary: Node {{ $labels.instance }} does not answer.
 
+      - alert: FanwireNodeUnready
+        expr: fanwire_ready == 0 unless on (namespace, job, instance) fanwire_edge_draining == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The {{ $labels.role }} on {{ $labels.instance }} is not ready.
+
       - alert: FanwireLogDown
         expr: count by (namespace) (fanwire_dependency_up{dependency="log"} == 0)
         for: 1m

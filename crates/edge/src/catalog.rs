@@ -87,10 +87,12 @@ impl Catalog {
         let found = added
             .map(async |(name, app)| (name, &app.topic.name, prepare(log, config, name).await));
         let (issued_before, mut problem) = (self.ids_issued, None);
+        let mut are_only_missing = true;
         for (name, topic, extent) in join_all(found.collect::<Vec<_>>()).await {
             let head = match extent {
                 Ok(extent) => extent.end_cursor(),
                 Err(error) => {
+                    are_only_missing &= matches!(error, LogError::Missing(_));
                     problem = Some((topic, error.to_string()));
                     continue;
                 }
@@ -110,9 +112,10 @@ impl Catalog {
         {
             tracing::warn!(topic, error, "waiting for a topic");
         }
-        self.context.set_waiting_for(
-            problem.as_ref().map(|(topic, _)| format!("waiting for topic {topic}")),
-        );
+        // One team's missing topic must not keep the edge from serving the others.
+        let awaited = problem.as_ref().filter(|_| !are_only_missing || self.served.is_empty());
+        self.context
+            .set_waiting_for(awaited.map(|(topic, _)| format!("waiting for topic {topic}")));
         self.complaint = problem.map(|(_, error)| error);
         self.complaint.is_none()
     }

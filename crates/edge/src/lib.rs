@@ -1,4 +1,4 @@
-//! Fans app topics out over WebSocket.
+//! Fans app topics out over WebSocket and SSE, and serves history.
 //!
 //! Tokio does what waits: HTTP, the log and the store. Each shard is a thread of its own that owns
 //! some of the sockets and a [`fanout::Fanout`] of their subscriptions, and shares only queues.

@@ -3,8 +3,8 @@
 use fanwire_log::Entry;
 use fanwire_model::{Message, Offset, Partition};
 
-/// With [`MAX_CHANNEL_BYTES`], keeps a row inside a MongoDB document. Only outside producers on a
-/// topic with raised limits can pass either.
+/// With [`MAX_CHANNEL_BYTES`], keeps a row inside a MongoDB document. Only outside producers can
+/// pass either, and this one only on a topic with raised limits.
 const MAX_PAYLOAD_BYTES: usize = 12 << 20;
 const MAX_CHANNEL_BYTES: usize = 64 << 10;
 

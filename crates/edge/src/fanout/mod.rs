@@ -49,7 +49,7 @@ pub use self::subscribe::{Pacing, Start};
 use self::topic::Topic;
 use crate::websocket::frame;
 
-/// An app's place in the list that [`Fanout::new`] was given.
+/// An app's place among those given to [`Fanout::new`] and then to [`Fanout::add_app`].
 pub type AppId = usize;
 pub type ClientId = u32;
 

@@ -12,6 +12,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::cli::{check, run};
+use crate::kafka_alone;
 
 const MESSAGES: u64 = 3000;
 /// Every sixth, which is more than a retry takes in one batch.
@@ -42,10 +43,6 @@ fn config(stack: &Stack, id: &str, format: &str) -> String {
 fn message(n: u64) -> String {
     let speed = if n.is_multiple_of(6) { json!("7") } else { json!(7) };
     json!({"n": n, "speed": speed}).to_string()
-}
-
-fn kafka_alone() -> Stack {
-    Stack { mongodb: None, redis: None, ..Stack::shared() }
 }
 
 async fn soon(node: &Node, words: &str, parts: &[&str]) -> Result<String> {

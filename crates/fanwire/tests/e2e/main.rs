@@ -23,3 +23,9 @@ mod snapshots;
 mod sse;
 mod tls;
 mod tokens;
+
+use fanwire_testkit::Stack;
+
+fn kafka_alone() -> Stack {
+    Stack { mongodb: None, redis: None, ..Stack::shared() }
+}

@@ -8,6 +8,8 @@ use fanwire_testkit::{
 };
 use serde_json::json;
 
+use crate::kafka_alone;
+
 /// `eager` shows when the journal has been read far enough for `lazy` to have written too.
 fn apps(keep: &str) -> String {
     format!(
@@ -21,10 +23,6 @@ fn apps(keep: &str) -> String {
          keep = '{keep}'
          linger = '200ms'"
     )
-}
-
-fn kafka_alone() -> Stack {
-    Stack { mongodb: None, redis: None, ..Stack::shared() }
 }
 
 fn numbered(numbers: Range<usize>) -> Vec<String> {

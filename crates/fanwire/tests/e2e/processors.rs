@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use fanwire_testkit::{
-    Client, Kafka, Node, PATIENCE, Process, Rabbit, Role, Stack, eventually, script, shared, unique,
+    Client, Kafka, Node, PATIENCE, Process, Rabbit, Role, eventually, script, shared, unique,
 };
 use serde_json::{Value, json};
 use tokio::process::Command;
+
+use crate::kafka_alone;
 
 /// The start of a minute.
 const EPOCH_S: u64 = 1_539_059_520;
@@ -21,10 +23,6 @@ fn installed(path: &str) -> Result<PathBuf> {
     let path = PathBuf::from(in_repository(".services/examples")).join(path);
     ensure!(path.exists(), "{} is missing: run scripts/install-examples", path.display());
     Ok(path)
-}
-
-fn kafka_alone() -> Stack {
-    Stack { mongodb: None, redis: None, ..Stack::shared() }
 }
 
 /// Each vehicle reports every 10 s. Its mean speed is 10 × vehicle + minute + 2.5.

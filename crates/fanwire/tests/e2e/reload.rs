@@ -67,7 +67,7 @@ async fn answers(node: &Node, key: &str, path: &str, status: u16) -> Result<()> 
 #[tokio::test]
 async fn apps_are_added_changed_and_removed_without_disturbing_the_rest() -> Result<()> {
     let config = Stack::shared().config(BASE);
-    let (ingest, edge) =
+    let (ingest, mut edge) =
         tokio::try_join!(Node::start(Role::Ingest, &config), Node::start(Role::Edge, &config))?;
     let mut steady = subscriber(&edge, "steady:c").await?;
     ingest.feed("raw", &["1", "2"]).await?;
@@ -100,7 +100,10 @@ async fn apps_are_added_changed_and_removed_without_disturbing_the_rest() -> Res
     expect(&mut steady, &["1", "2", "3", "4", "5"]).await?;
     assert_eq!(lines_with(&ingest, &["formatting", "steady"]), 1);
     assert_eq!(ingest.http().get(ingest.ingest_url("/readyz")).send().await?.status(), 200);
-    Ok(())
+
+    // The topic of `broken` is still missing.
+    edge.restart().await?;
+    subscriber(&edge, "steady:c").await.map(drop)
 }
 
 #[tokio::test]

@@ -1,8 +1,9 @@
 //! The server's side of a handshake, with a certificate that follows its files.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use fanwire_config::TlsFiles;
@@ -59,7 +60,8 @@ impl Acceptor {
     }
 }
 
-type Modified = [Option<SystemTime>; 2];
+/// Each file's inode and the time of its last change, which a new owner or mode also moves.
+type Modified = [Option<(u64, i64, i64)>; 2];
 
 #[derive(Debug)]
 struct Certificate {
@@ -86,7 +88,8 @@ impl ResolvesServerCert for Certificate {
 }
 
 fn modified(files: &TlsFiles) -> Modified {
-    [&files.certificate, &files.private_key].map(|path| path.metadata().ok()?.modified().ok())
+    [&files.certificate, &files.private_key]
+        .map(|path| path.metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec())))
 }
 
 fn read(TlsFiles { certificate, private_key }: &TlsFiles) -> Result<Arc<CertifiedKey>> {

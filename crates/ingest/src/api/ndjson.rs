@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use fanwire_jq::PayloadFormat;
+use fanwire_model::framing::BOM;
 use fanwire_model::lines::Misshapen;
 use fanwire_model::wire::{ErrorCode, Refusal};
 use serde_json::value::RawValue;
@@ -22,7 +23,7 @@ pub fn lines(body: &Bytes, format: PayloadFormat) -> Result<Vec<Line>, Refusal> 
     if body.starts_with(b"\xff\xfe") || body.starts_with(b"\xfe\xff") {
         return Err(ErrorCode::BadRequest.because("the body is UTF-16; send it as UTF-8"));
     }
-    let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let text = body.strip_prefix(BOM).unwrap_or(body);
     let misshapen = |why| ErrorCode::BadRequest.because(format!("nothing was written: {why}"));
     if format != PayloadFormat::Binary
         && !text.contains(&b'\n')

@@ -98,6 +98,11 @@ impl Keys {
     pub fn failure(&self, subject: &str, cause: impl Display) -> Finding {
         let (Self { address, trust, login }, cause) = (self, format!("{cause:#}"));
         let fix = match Fault::of(&cause) {
+            _ if cause.contains("not a valid URL") => {
+                format!(
+                    "correct {address}, and percent-encode any `@`, `:`, `/` or `%` in a password"
+                )
+            }
             Fault::Address => format!("check {address}, and that the server is up and in reach"),
             Fault::Certificate => format!(
                 "check that the certificate is in date and names the host, and that its authority \

@@ -19,6 +19,8 @@ use rdkafka::admin::AdminClient;
 use rdkafka::client::DefaultClientContext;
 use serde_json::Value;
 
+use crate::kafka_alone;
+
 /// An `http` source, and an app that passes it through to the channel in each message's `ch`.
 const PASS_THROUGH: &str = r#"
 [sources.raw]
@@ -50,10 +52,6 @@ async fn feed(node: &Node, source: &str, lines: &str) -> Result<()> {
     let fed = command.current_dir(node.dir()).args(["feed", source, "lines"]).output().await?;
     ensure!(fed.status.success(), "{}", String::from_utf8_lossy(&fed.stderr));
     Ok(())
-}
-
-fn kafka_alone() -> Stack {
-    Stack { mongodb: None, redis: None, ..Stack::shared() }
 }
 
 fn kafka() -> Result<Kafka> {
