@@ -14,10 +14,13 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+
+use crate::shard::limit_unsent;
 
 /// Connections that are still HTTP, or in their TLS handshake. Each may hold `MAX_HEAD_BYTES`.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -72,6 +75,8 @@ async fn serve(
     place: OwnedSemaphorePermit,
 ) -> anyhow::Result<()> {
     socket.set_nodelay(true)?;
+    // Or the kernel would take a whole page of history, and the page would count against no bound.
+    limit_unsent(&SockRef::from(&socket));
     let stream = match tls {
         None => Stream::Left(socket),
         Some(tls) => Stream::Right(tls.accept(socket).await?),

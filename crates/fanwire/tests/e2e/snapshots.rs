@@ -7,6 +7,8 @@ use fanwire_testkit::{
     Kafka, Message, Node, PATIENCE, Port, Role, Stack, eventually, shared, token,
 };
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpSocket;
 
 const APPS: &str = r#"
     apps.news = { public = true, partitions = 2 }
@@ -235,11 +237,19 @@ async fn pages_that_nobody_reads_are_bounded_and_give_their_room_back() -> Resul
         anyhow::Ok(node.http().get(node.edge_url("/v1/history?to=news:large")).send().await?)
     };
     let mut unread = Vec::new();
-    while let response = status().await?
-        && response.status() == 200
-    {
+    loop {
+        // Left to grow, this side's buffer could take a whole page.
+        let socket = TcpSocket::new_v4()?;
+        socket.set_recv_buffer_size(64 << 10)?;
+        let (mut socket, mut status) = (socket.connect(node.edge_address()).await?, [0; 12]);
+        socket.write_all(b"GET /v1/history?to=news:large HTTP/1.1\r\nhost: edge\r\n\r\n").await?;
+        socket.read_exact(&mut status).await?;
+        if &status == b"HTTP/1.1 503" {
+            break;
+        }
+        assert_eq!(&status, b"HTTP/1.1 200");
         ensure!(unread.len() < 50, "200 MB of replies are held");
-        unread.push(response);
+        unread.push(socket);
     }
     drop(unread);
     eventually(PATIENCE, async || Ok(status().await?.error_for_status().map(drop)?)).await?;
