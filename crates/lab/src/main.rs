@@ -1,4 +1,4 @@
-//! Exits with 1 when a check finds a fault in Fanwire, and with 2 when it could not finish.
+//! Exits with 1 when `chaos` or `drills` finds a fault in Fanwire, and with 2 on any other failure.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -79,7 +79,7 @@ impl Http {
         self.base.origin().ascii_serialization()
     }
 
-    /// Each segment is percent-encoded, so it stays one segment whatever it holds.
+    /// Each segment is percent-encoded, so it stays one segment. A bare `.` or `..` is left out.
     pub fn url(&self, segments: &[&str]) -> Url {
         let mut url = self.base.clone();
         if let Ok(mut path) = url.path_segments_mut() {

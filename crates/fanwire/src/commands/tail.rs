@@ -49,7 +49,7 @@ pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
     while count != Some(printed)
         && let Some(event) = stop.run_until_cancelled(subscription.next()).await
     {
-        match event? {
+        match event.inspect_err(|_| note_cursor(&subscription))? {
             Event::Message(frame) => {
                 print_message(&frame, payload)?;
                 printed += 1;
@@ -61,9 +61,7 @@ pub async fn run(args: Args, file: &ConfigFile) -> Result<()> {
             Event::Disconnected { cause } => note(format_args!("reconnecting: {cause}")),
         }
     }
-    if let Some(cursor) = subscription.cursor() {
-        note(format_args!("cursor: {}", serde_json::to_string(cursor)?));
-    }
+    note_cursor(&subscription);
     Ok(())
 }
 
@@ -74,4 +72,10 @@ fn parse_cursor(json: &str) -> serde_json::Result<Cursor> {
 fn parse_filter(json: &str) -> serde_json::Result<Value> {
     serde_json::from_str::<Filter>(json)?;
     serde_json::from_str(json)
+}
+
+fn note_cursor(subscription: &Subscription) {
+    if let Some(cursor) = subscription.cursor() {
+        note(format_args!("cursor: {}", serde_json::json!(cursor)));
+    }
 }

@@ -59,7 +59,7 @@ fn claims(args: &Args) -> Map<String, Value> {
         }
     }
     if let Some(since_ms) = args.since {
-        claims.insert("since".into(), json!(since_ms / 1000));
+        claims.insert("since".into(), json!(since_ms as f64 / 1000.0));
     }
     for (name, text) in &args.claim {
         match claims.entry(name).or_insert(Value::Null) {
@@ -90,13 +90,13 @@ mod tests {
 
     #[test]
     fn flags_become_claims_and_a_repeated_claim_a_list() {
-        let words = "token --user ann --subscribe a:b/* --since 5000 \
+        let words = "token --user ann --subscribe a:b/* --since 5500 \
                      --claim org=7 --claim groups=x --claim groups=y --claim groups=z=1";
         let matches = Args::augment_args(Command::new("token")).get_matches_from(words.split(' '));
         assert_eq!(
             Value::from(claims(&Args::from_arg_matches(&matches).unwrap())),
             json!({
-                "sub": "ann", "subscribe": ["a:b/*"], "since": 5,
+                "sub": "ann", "subscribe": ["a:b/*"], "since": 5.5,
                 "org": "7", "groups": ["x", "y", "z=1"],
             })
         );

@@ -15,8 +15,8 @@ use super::Run;
 use super::cluster::{SOURCE, STREAM_APP};
 use super::numbered::{self, REFUSED};
 
-/// A trickle would cost three brokers a round of requests for each message, which is more than two
-/// cores have. Bursts let every stage work in batches.
+/// A trickle would cost three brokers a round of requests for each message. Bursts let every stage
+/// work in batches.
 const BURST_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_BATCH: u64 = 2000;
 /// Beyond this backlog the faults would strike an idle publisher's leftovers, not live traffic.
