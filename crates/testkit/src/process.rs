@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
@@ -87,9 +87,13 @@ impl Process {
         }
     }
 
+    pub fn ask_to_stop(&self) -> Result<()> {
+        self.signal(Signal::TERM)
+    }
+
     /// SIGTERM, and a wait for the exit.
     pub async fn stop(&mut self) -> Result<ExitStatus> {
-        self.signal(Signal::TERM)?;
+        self.ask_to_stop()?;
         self.exited().await
     }
 
@@ -106,9 +110,11 @@ impl Process {
         bail!("{} did not exit", self.name)
     }
 
-    /// SIGSTOP: its sockets stay open, and nothing answers on them.
+    /// SIGSTOP. Once this returns, its sockets stay open, and nothing answers on them.
     pub fn freeze(&self) -> Result<()> {
-        self.signal(Signal::STOP)
+        self.signal(Signal::STOP)?;
+        let still = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        Ok(waitid(WaitId::Pid(self.running()?), still).map(drop)?)
     }
 
     pub fn thaw(&self) -> Result<()> {
@@ -145,8 +151,12 @@ impl Process {
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(self.running()?, signal)?)
+    }
+
+    fn running(&self) -> Result<Pid> {
         let child = self.child.as_ref().with_context(|| format!("{} is not running", self.name))?;
-        Ok(kill_process(Pid::from_child(child), signal)?)
+        Ok(Pid::from_child(child))
     }
 
     fn log_tail(&self) -> String {

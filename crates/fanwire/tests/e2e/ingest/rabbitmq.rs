@@ -14,6 +14,9 @@ use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use url::Url;
 
 use super::{
     admin, await_log, dead_letters, expect, kafka, kafka_alone, numbered, pass_through, subscriber,
@@ -31,6 +34,42 @@ async fn publish(rabbit: &Rabbit, queue: &str, payloads: &[String]) -> Result<()
         confirms.push(rabbit.send(queue, payload.as_bytes(), Some(payload)).await?);
     }
     try_join_all(confirms).await.map(drop)
+}
+
+/// Stands between one client and the broker.
+struct Relay {
+    url: String,
+    listener: TcpListener,
+}
+
+impl Relay {
+    async fn bind() -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let mut url = Url::parse(&shared::rabbitmq())?;
+        url.set_port(Some(listener.local_addr()?.port())).unwrap();
+        Ok(Self { url: url.into(), listener })
+    }
+
+    /// `meddle` may change or delay what the client sends.
+    async fn run(self, mut meddle: impl AsyncFnMut(&mut [u8])) -> Result<()> {
+        let (mut client, _) = timeout(PATIENCE, self.listener.accept()).await??;
+        let address = Url::parse(&shared::rabbitmq())?.socket_addrs(|| None)?;
+        let mut broker = TcpStream::connect(&*address).await?;
+        let ((mut sent, mut to_client), (mut answered, mut to_broker)) =
+            (client.split(), broker.split());
+        let forward = async {
+            let mut buffer = vec![0; 1 << 16];
+            while let length @ 1.. = sent.read(&mut buffer).await? {
+                meddle(&mut buffer[..length]).await;
+                to_broker.write_all(&buffer[..length]).await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = forward => ended,
+            ended = tokio::io::copy(&mut answered, &mut to_client) => Ok(ended.map(drop)?),
+        }
+    }
 }
 
 /// Makes Kafka refuse a topic's records, or with `false` take them again.
@@ -90,24 +129,45 @@ async fn two_replicas_take_turns_on_a_quorum_queue_that_would_let_them_compete()
 }
 
 #[tokio::test]
-async fn a_clean_stop_in_mid_stream_repeats_nothing_even_without_ids() -> Result<()> {
+async fn a_clean_stop_while_attaching_or_in_mid_stream_returns_nothing() -> Result<()> {
+    const BASIC_CONSUME: [u8; 4] = [0, 60, 0, 20];
     let (rabbit, queue) = (Rabbit::connect(&shared::rabbitmq()).await?, unique("raw"));
-    // Such a queue refuses an exclusive consumer.
+    // Such a queue refuses an exclusive consumer, so the second `basic.consume` is the real one.
     let mut arguments = FieldTable::default();
     arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
     let durable = QueueDeclareOptions { durable: true, ..Default::default() };
     rabbit.channel().queue_declare(queue.as_str().into(), durable, arguments).await?;
     let messages = numbered(0..10_000);
     rabbit.publish(&queue, &messages).await?;
-    let config = config(&kafka_alone(), &shared::rabbitmq(), &queue);
-    let edge = Node::start(Role::Edge, &config).await?;
+    let stack = kafka_alone();
+    let direct = config(&stack, &shared::rabbitmq(), &queue);
+    let edge = Node::start(Role::Edge, &direct).await?;
     let mut client = subscriber(&edge, "all:**").await?;
 
-    let mut ingest = Node::start(Role::Ingest, &config).await?;
-    rabbit.await_consumer(&queue).await?;
+    let (relay, release) = (Relay::bind().await?, CancellationToken::new());
+    let mut ingest = Node::start(Role::Ingest, &config(&stack, &relay.url, &queue)).await?;
+    let (released, mut consumes) = (release.clone(), 0);
+    let hold_after_attaching = relay.run(async move |sent| {
+        if consumes == 2 {
+            released.cancelled().await;
+        }
+        consumes += usize::from(sent.windows(4).any(|method| method == BASIC_CONSUME));
+    });
+    let stop = async {
+        rabbit.await_consumer(&queue).await?;
+        ingest.ask_to_stop()?;
+        await_log(&ingest, "stopping").await?;
+        release.cancel();
+        ingest.exited().await
+    };
+    assert!(tokio::join!(stop, hold_after_attaching).0?.success());
+
+    ingest.configure(&direct)?;
+    ingest.restart().await?;
+    let mut received = client.messages(500).await?;
     assert!(ingest.stop().await?.success());
     ingest.restart().await?;
-    let received = client.messages(messages.len()).await?;
+    received.extend(client.messages(messages.len() - 500).await?);
     assert!(received.iter().map(|message| message.text()).eq(messages));
     assert!(received.iter().all(|message| !message.redelivered));
     Ok(())
@@ -222,30 +282,16 @@ async fn while_the_log_refuses_writes_nothing_is_acknowledged_or_returned() -> R
     expect(&mut client, &messages).await
 }
 
-/// lapin can send only text, so a relay on the way to the broker turns each `~~~` into other bytes.
+/// lapin can send only text, so a relay turns each `~~~` into other bytes.
 async fn binary_publisher() -> Result<Rabbit> {
-    let mut url = url::Url::parse(&shared::rabbitmq())?;
-    let mut broker = TcpStream::connect(&*url.socket_addrs(|| None)?).await?;
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    url.set_port(Some(listener.local_addr()?.port())).unwrap();
-    tokio::spawn(async move {
-        let (mut client, _) = listener.accept().await?;
-        let ((mut sent, mut to_client), (mut answered, mut to_broker)) =
-            (client.split(), broker.split());
-        let garble = async {
-            let mut buffer = vec![0; 1 << 16];
-            while let length @ 1.. = sent.read(&mut buffer).await? {
-                let bytes = &mut buffer[..length];
-                while let Some(at) = bytes.windows(3).position(|three| three == b"~~~") {
-                    bytes[at..at + 3].copy_from_slice(b"\xff\xfe\x01");
-                }
-                to_broker.write_all(bytes).await?;
-            }
-            Ok(())
-        };
-        tokio::try_join!(garble, tokio::io::copy(&mut answered, &mut to_client))
-    });
-    Rabbit::connect(url.as_str()).await
+    let relay = Relay::bind().await?;
+    let url = relay.url.clone();
+    tokio::spawn(relay.run(async |sent| {
+        while let Some(at) = sent.windows(3).position(|three| three == b"~~~") {
+            sent[at..at + 3].copy_from_slice(b"\xff\xfe\x01");
+        }
+    }));
+    Rabbit::connect(&url).await
 }
 
 #[tokio::test]

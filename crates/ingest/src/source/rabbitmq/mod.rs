@@ -5,7 +5,7 @@ mod meta;
 mod queue;
 mod transport;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use bytes::Bytes;
 use fanwire_config::Binding;
 use futures_util::StreamExt;
@@ -23,6 +23,7 @@ use super::lease::Lease;
 use super::relay::{Relay, Upstream};
 use super::{Journal, Raw};
 use crate::counts::SourceState;
+use crate::{DRAIN_TIMEOUT, after};
 
 /// Journals the queue for as long as one connection lasts.
 pub async fn consume(
@@ -37,12 +38,15 @@ pub async fn consume(
         let queue = Queue::connect(journal.source(), settings).await?;
         let _waiting = journal.claim(SourceState::Standby);
         queue.await_turn(binding).await?;
-        let partitions = journal.partitions().await?;
-        let consuming = queue.consume().await?;
-        anyhow::Ok((queue, consuming, partitions))
+        anyhow::Ok((queue, journal.partitions().await?))
     };
     let Some(connected) = stop.run_until_cancelled(connecting).await else { return Ok(()) };
-    let (queue, (channel, consumer), partitions) = connected?;
+    let (queue, partitions) = connected?;
+    // Deliveries are on their way from here on, so a stop has to drain them.
+    let (channel, consumer) = tokio::select! {
+        attached = queue.consume() => attached?,
+        () = after(stop, DRAIN_TIMEOUT) => bail!("the broker did not confirm the consumer"),
+    };
     info!(queue = settings.name, "consuming");
     let _consuming = journal.claim(SourceState::Consuming);
     let broker = Broker { channel, prefetch: settings.prefetch, lease: Lease::default() };
