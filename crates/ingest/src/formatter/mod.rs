@@ -137,6 +137,7 @@ impl Formatter {
         while let Some(ended) = actors.next().await {
             crate::propagate_panic(ended);
         }
+        membership.leave().await;
     }
 
     async fn format(

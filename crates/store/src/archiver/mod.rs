@@ -58,6 +58,8 @@ pub async fn archive(
             running.entry(partition).or_insert_with(|| start(partition));
         }
     }
+    drop(running);
+    membership.leave().await;
 }
 
 /// Why archiving has to start again.

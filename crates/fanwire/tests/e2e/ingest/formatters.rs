@@ -55,6 +55,21 @@ async fn a_new_app_starts_from_now_unless_it_backfills() -> Result<()> {
     expect(&mut old, &numbered(0..20)).await
 }
 
+#[tokio::test]
+async fn a_clean_stop_hands_over_without_waiting_for_the_session_to_end() -> Result<()> {
+    let endless_session = "kafka.properties.session.timeout.ms = '290000'";
+    let config = kafka_alone().config(&format!("{endless_session}\n{PASS_THROUGH}"));
+    let (mut ingest, edge) = ingest_and_edge(&config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    ingest.feed("raw", &numbered(0..3)).await?;
+    expect(&mut client, &numbered(0..3)).await?;
+
+    assert!(ingest.stop().await?.success());
+    ingest.restart().await?;
+    ingest.feed("raw", &numbered(3..6)).await?;
+    expect(&mut client, &numbered(3..6)).await
+}
+
 /// The predecessor is frozen in mid-stream, and thaws after its successor and a foreign producer
 /// have both written. An edge that was reading all along and a new one must agree.
 #[tokio::test]

@@ -57,12 +57,14 @@ pub async fn run(journal: &Journal, settings: &KafkaSource, stop: &CancellationT
     let [_, turns] = settings.groups();
     let mut membership = cluster.join(&turns, &settings.topic);
     // The group says nothing of a topic that is missing or out of reach.
-    let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await else { return };
-    let reader = Reader { journal, settings, cluster, first_seen };
-    tokio::select! {
-        () = reader.take_turns(&mut membership, stop) => {}
-        never = reader.watch_reach() => match never {},
+    if let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await {
+        let reader = Reader { journal, settings, cluster, first_seen };
+        tokio::select! {
+            () = reader.take_turns(&mut membership, stop) => {}
+            never = reader.watch_reach() => match never {},
+        }
     }
+    membership.leave().await;
 }
 
 /// Where a new source begins. All of a topic that had to be waited for is newer than the source.
@@ -145,8 +147,11 @@ impl Reader<'_> {
             let bookmarks = Bookmarks::take_over(&self.cluster, self.settings, beginning).await?;
             anyhow::Ok((partitions, bookmarks))
         };
-        let Some(taken) = stop.run_until_cancelled(taking_over).await else { return Ok(()) };
-        let (partitions, bookmarks) = taken?;
+        let (partitions, bookmarks) = tokio::select! {
+            biased;
+            () = stop.cancelled() => return Ok(()),
+            taken = taking_over => taken?,
+        };
         info!(topic = self.settings.topic, "consuming");
         let _consuming = self.journal.claim(SourceState::Consuming);
         let (inlet, received) = Inlet::new(ROOM_BYTES);
@@ -169,7 +174,11 @@ impl Reader<'_> {
     async fn begin(&self, topic: &Extent) -> anyhow::Result<Positions> {
         let has_read = !self.journal.log.extent(&self.journal.topic).await?.is_unwritten();
         if has_read {
-            warn!(group = self.settings.group, "the group's offsets are gone; marking a gap");
+            // A reader saves before it journals, so only now does no checkpoint mean a lost one.
+            let KafkaSource { group, topic: name, .. } = self.settings;
+            let saved = self.cluster.load_checkpoint(group, name, 0).await?;
+            anyhow::ensure!(saved.is_none(), "another replica has just begun to read");
+            warn!(group, "the group's offsets are gone; marking a gap");
             self.mark_gap().await?;
         }
         let mut next = topic.start.clone();
