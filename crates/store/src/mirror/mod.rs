@@ -32,7 +32,8 @@ use crate::row::Row;
 use crate::stream::{Shelf, millis};
 
 const SERVER: &str = "Redis";
-const READ_TIMEOUT: Duration = Duration::from_millis(500);
+/// A read that misses it falls back to the archive, which tests of Redis alone must not do.
+const READ_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 5000 } else { 500 });
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Clears away old epochs, removed apps and spent channels. A live app's hash is then refilled.
 pub(crate) const HASH_LIFETIME: Duration = Duration::from_secs(24 * 3600);

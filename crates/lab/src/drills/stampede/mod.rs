@@ -29,7 +29,7 @@ use super::{positive, stock};
 
 const LAYOUT: Layout = Layout { groups: 1, members: 5, payload_bytes: 128 };
 const TTL: Duration = Duration::from_secs(2);
-/// How long MongoDB seems to hang at each expiry. Fanwire would give up after 1.5 s.
+/// How long MongoDB seems to hang at each expiry. Fanwire would give up after 5 s.
 const HOLD: Duration = Duration::from_secs(1);
 /// The whole crowd asks at once, this often, or as soon as it has all been answered.
 const WAVE_EVERY: Duration = Duration::from_millis(250);

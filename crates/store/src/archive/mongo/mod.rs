@@ -29,8 +29,9 @@ const MESSAGES: &str = "messages";
 const LATEST: &str = "latest";
 const CHECKPOINTS: &str = "checkpoints";
 
-const SELECTION_TIMEOUT: Duration = Duration::from_millis(1200);
-const READ_TIMEOUT: Duration = Duration::from_millis(1500);
+const SELECTION_TIMEOUT: Duration = Duration::from_millis(2500);
+/// Has room for a cold connection to a busy server, since one miss fails every read for a while.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A probe has one try, on a cold connection.
 const PROBE_SELECTION_TIMEOUT: Duration = Duration::from_secs(4);

@@ -64,6 +64,6 @@ async fn callers_of_different_channels_share_the_log_and_spare_the_archive() {
     }
     let stats = recall.stats();
     assert_eq!(stats.redis_loads, 10_000);
-    // A machine that stalls for half a second makes Redis look down for a few loads.
+    // A machine that stalls makes Redis look down for a few loads.
     assert!(stats.redis_hits > stats.archive_loads && stats.log_fetches <= 10, "{stats:?}");
 }
