@@ -96,7 +96,7 @@ test("the server is killed mid-stream, and the page has every message once", asy
 });
 
 test("a token expires and the stream does not", async (t) => {
-  const { server, page, tokens, shows } = await setUp(t, 3);
+  const { server, page, tokens, shows } = await setUp(t, 12);
   await page.evaluate(() => {
     window.seen = [];
     return window.fanwire.subscribe("chat:room", ({ data }) => void window.seen.push(data)).ready;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fanwire_model::limits::{MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::*;
 
@@ -238,6 +238,8 @@ async fn a_child_killed_from_outside_costs_no_message() {
     for death in [Signal::KILL, Signal::TERM, Signal::ABORT] {
         // Frozen first, so that it dies with the request unanswered.
         signal(&sandbox, Signal::STOP)();
+        let child = Pid::from_raw(sandbox.child_id().unwrap().cast_signed()).unwrap();
+        waitid(WaitId::Pid(child), WaitIdOptions::STOPPED).unwrap();
         let (kill, thaw) = (signal(&sandbox, death), signal(&sandbox, Signal::CONT));
         let inputs = inputs(&["1"]);
         let (outcomes, ()) = tokio::join!(biased; outcomes(&mut sandbox, &inputs), async {

@@ -15,7 +15,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::{PATIENCE, Placement};
+use crate::{PATIENCE, Placement, eventually};
 
 pub struct Kafka {
     config: ClientConfig,
@@ -41,8 +41,9 @@ impl Kafka {
     }
 
     pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        let topic = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
-        all_succeeded(self.admin.create_topics([&topic], &patiently()).await?)
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        all_succeeded(self.admin.create_topics([&new], &patiently()).await?)?;
+        self.await_partitions(topic, partitions.try_into()?).await
     }
 
     pub async fn delete_topic(&self, topic: &str) -> Result<()> {
@@ -51,7 +52,20 @@ impl Kafka {
 
     pub async fn grow_topic(&self, topic: &str, partitions: usize) -> Result<()> {
         let growth = NewPartitions::new(topic, partitions);
-        all_succeeded(self.admin.create_partitions([&growth], &patiently()).await?)
+        all_succeeded(self.admin.create_partitions([&growth], &patiently()).await?)?;
+        self.await_partitions(topic, partitions).await
+    }
+
+    /// The controller confirms a change before the brokers know of it.
+    async fn await_partitions(&self, topic: &str, count: usize) -> Result<()> {
+        eventually(PATIENCE, async || {
+            let metadata = self.admin.inner().fetch_metadata(Some(topic), PATIENCE)?;
+            let partitions = metadata.topics().iter().flat_map(|it| it.partitions());
+            let led = partitions.filter(|partition| partition.leader() >= 0).count();
+            ensure!(led == count, "{led} of {topic}'s {count} partitions have a leader");
+            Ok(())
+        })
+        .await
     }
 
     /// Deletes what stands before `start` in its partition, as retention would.

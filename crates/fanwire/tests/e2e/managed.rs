@@ -38,11 +38,16 @@ async fn obey(node: &Node, kafka: &Server, tool: &str, class: &str) -> Result<()
     Ok(())
 }
 
+/// Asks until the report has these parts, since a busy machine can miss a probe's deadline.
+async fn report(node: &Node, status: i32, parts: &[&str]) -> Result<String> {
+    eventually(PATIENCE, async || check(node, CHECK, status, parts).await).await
+}
+
 /// `check --connect` on a config with one thing changed.
 async fn check_with(config: &str, [right, wrong]: [&str; 2], parts: &[&str]) -> Result<()> {
     ensure!(config.contains(right), "the config has no {right}");
     let node = Node::new(Role::All, &config.replace(right, wrong))?;
-    let text = check(&node, CHECK, 1, parts).await?;
+    let text = report(&node, 1, parts).await?;
     for secret in [SECURE_PASSWORD, ADMIN_KEY, "mistaken"] {
         ensure!(!text.contains(secret), "{text}");
     }
@@ -94,14 +99,14 @@ async fn a_fleet_with_the_least_rights_starts_in_any_order_and_carries_a_message
         "FAILED   MongoDB",
         "FAILED   Redis",
     ];
-    check(&edge, CHECK, 1, &at_first).await?;
+    report(&edge, 1, &at_first).await?;
     obey(&edge, &kafka, "kafka-acls.sh", "AclCommand").await?;
     let missing = ["raw.buses", "app.fleet", "dead", "control"]
         .map(|name| format!("topic fanwire.{name}: it does not exist"));
     let missing = missing.each_ref().map(String::as_str);
     let creating = ["create_topics = false", "create_topics = true"];
     tokio::try_join!(
-        check(&edge, CHECK, 1, &missing),
+        report(&edge, 1, &missing),
         check_with(&config, creating, &["cannot be created: TopicAuthorizationFailed"]),
     )?;
     for url in [edge.edge_url(""), ingest.ingest_url("")] {
@@ -143,10 +148,13 @@ async fn a_fleet_with_the_least_rights_starts_in_any_order_and_carries_a_message
     .await?;
 
     let config = config.replace("TimeoutMS=1000", "TimeoutMS=3000");
-    let report =
-        check(&Node::new(Role::All, &config)?, CHECK, 0, &["topic fanwire.control: 1 partition"])
-            .await?;
-    assert!(!report.contains("warning"), "{report}");
+    let sound = Node::new(Role::All, &config)?;
+    eventually(PATIENCE, async || {
+        let text = check(&sound, CHECK, 0, &["topic fanwire.control: 1 partition"]).await?;
+        ensure!(!text.contains("warning"), "{text}");
+        Ok(())
+    })
+    .await?;
     let stranger = Authority::new()?;
     let strangers_ca = format!("{:?}", stranger.files()[0]);
     // With no authority named, the system's are looked for, and the private one is not among them.

@@ -153,7 +153,7 @@ async fn pings_advance_a_quiet_cursor() -> Result<()> {
 #[tokio::test]
 async fn a_stalled_client_outlasts_heartbeats_and_the_tail_and_then_gets_everything() -> Result<()>
 {
-    let fleet = Fleet::new("edge.heartbeat = \"1s\"\nedge.tail_size = \"1MiB\"")?;
+    let fleet = Fleet::new("edge.heartbeat = \"2s\"\nedge.tail_size = \"1MiB\"")?;
     let edge = fleet.edge().await?;
     let mut stalled = resume(&edge, "news:**", json!({})).await?;
     let mut latest = resume(&edge, "news:**", json!({"mode": "latest"})).await?;

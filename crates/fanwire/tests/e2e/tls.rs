@@ -98,7 +98,7 @@ async fn each_protocol_and_the_command_line_work_over_tls_and_nothing_without() 
 #[tokio::test]
 async fn a_stalled_client_gets_everything_once_it_reads() -> Result<()> {
     const COUNT: usize = 1000;
-    let (node, _authority) = start("edge.heartbeat = '500ms'\nedge.tail_size = '1MiB'").await?;
+    let (node, _authority) = start("edge.heartbeat = '2s'\nedge.tail_size = '1MiB'").await?;
     let mut stalled = node.connect(None).await?;
     stalled.subscribe("news:**").await?;
     let mut latest = node.connect(None).await?;

@@ -171,7 +171,9 @@ async fn resume(fleet: &Fleet, clients: &mut [Roamer], edge: usize, payload: &st
             None => roamer.client.messages(1).await?,
             Some(cursor) => {
                 *roamer = Roamer::subscribe(fleet, edge, json!({"cursor": cursor})).await?;
-                roamer.client.until_live().await?
+                let backlog = roamer.client.until_live().await?;
+                // An edge that has not read the message yet sends it live.
+                if backlog.is_empty() { roamer.client.messages(1).await? } else { backlog }
             }
         };
         assert_eq!(Vec::from_iter(messages.iter().map(|message| message.text())), [payload]);

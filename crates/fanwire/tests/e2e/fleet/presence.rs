@@ -30,6 +30,10 @@ async fn with_no_coordinator_messages_flow_and_then_presence_is_put_right() -> R
     ann.until(&["ann", "bob", "cy"]).await?;
     bob.until(&["ann", "bob", "cy"]).await?;
 
+    // One replica may have said all that. Commands share its streams, and so flush the other's.
+    for replica in [0, 0, 1, 1] {
+        fleet.replica(replica).admin_get("/v1/users/ann/connections").await?;
+    }
     fleet.coordinators.replicas.iter_mut().for_each(|replica| replica.kill());
     eventually(PATIENCE, async || {
         let has_noticed = |log: String| {

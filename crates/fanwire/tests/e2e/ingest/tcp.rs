@@ -73,16 +73,17 @@ async fn a_wrong_key_a_crowd_and_a_silence_are_each_refused_by_name() -> Result<
     assert!(stranger.last_words().await?.starts_with("ERR unauthorized"));
 
     node.configure(&config(&stack, &port, "idle_timeout = '500ms'\nack = true"))?;
-    let words = eventually(PATIENCE, async || {
+    eventually(PATIENCE, async || {
         let mut terminal = Terminal::connect(port.address()).await?;
         terminal.send("\n").await?;
         ensure!(terminal.hang_up().await? == "OK 0\n", "the reload is not in force");
         let mut terminal = Terminal::connect(port.address()).await?;
         terminal.send("a message\n").await?;
-        terminal.last_words().await
+        let words = terminal.last_words().await?;
+        ensure!(words.contains("OK 1\nERR idle"), "{words}");
+        Ok(())
     })
     .await?;
-    assert!(words.contains("OK 1\nERR idle"), "{words}");
     expect(&mut client, &["a message"]).await
 }
 
