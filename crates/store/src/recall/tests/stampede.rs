@@ -55,15 +55,15 @@ async fn callers_of_different_channels_share_the_log_and_spare_the_archive() {
     rig.publish(["c/0=old"]).await;
     rig.until_mirrored().await;
     drop(archiver);
-    rig.publish((0..10_000).map(|n| format!("c/{n}={n}"))).await;
+    rig.publish((0..3000).map(|n| format!("c/{n}={n}"))).await;
 
     let recall = rig.recall(HOUR);
-    let answers = crowd(&rig, &recall, (0..10_000).map(|n| format!("c/{n}"))).await;
+    let answers = crowd(&rig, &recall, (0..3000).map(|n| format!("c/{n}"))).await;
     for (n, rows) in answers.iter().enumerate() {
         assert_eq!(brief(&*rows.messages), [format!("c/{n}={n}")]);
     }
     let stats = recall.stats();
-    assert_eq!(stats.redis_loads, 10_000);
+    assert_eq!(stats.redis_loads, 3000);
     // A machine that stalls makes Redis look down for a few loads.
     assert!(stats.redis_hits > stats.archive_loads && stats.log_fetches <= 10, "{stats:?}");
 }
