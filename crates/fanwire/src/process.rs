@@ -13,6 +13,7 @@ use crate::output::StdoutClosed;
 
 /// How long blocking tasks may delay the exit, once the work itself has ended.
 const LINGER: Duration = Duration::from_secs(2);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs `work` to its end. `RUST_LOG` overrides `log_level`.
 pub fn run(log_level: &str, work: impl Future<Output = Result<()>>) -> ExitCode {
@@ -32,6 +33,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
     runtime.shutdown_timeout(LINGER);
+    fanwire_log::await_groups_left(LEAVE_TIMEOUT);
     result
 }
 

@@ -29,7 +29,9 @@ pub use dedup::DUPLICATE_WINDOW;
 pub use error::{LogError, Result};
 pub use fanwire_model::TopicSpec;
 pub use follower::{Followed, Follower};
-pub use kafka::{DEFAULT_REPLICATION, KafkaSettings, Survey, TopicState, topic_settings};
+pub use kafka::{
+    DEFAULT_REPLICATION, KafkaSettings, Survey, TopicState, await_groups_left, topic_settings,
+};
 pub use log::{Checkpoint, Log, MAX_CHECKPOINT_STATE_BYTES};
 pub use membership::Membership;
 pub use publisher::{Publisher, partition_for};

@@ -1,64 +1,44 @@
 //! Spreading a topic's partitions over replicas.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
-use std::time::Duration;
 
 use fanwire_model::Partition;
-use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::sync::watch;
 
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// A place in a group. It only spreads work: two members may both believe that a partition is
-/// theirs, so nothing may rely on it for safety. Dropping it leaves the group in the background.
-pub struct Membership {
-    assigned: watch::Receiver<Option<BTreeSet<Partition>>>,
-    /// Closes when the backend has dropped its end.
-    attendance: mpsc::Receiver<Infallible>,
-}
+/// A place in a group, left by dropping it. It only spreads work: two members may both believe
+/// that a partition is theirs, so nothing may rely on it for safety.
+pub struct Membership(watch::Receiver<Option<BTreeSet<Partition>>>);
 
 /// The backend's end of a [`Membership`].
 #[derive(Clone)]
-pub(crate) struct Assigner {
-    assigned: watch::Sender<Option<BTreeSet<Partition>>>,
-    _attending: mpsc::Sender<Infallible>,
-}
+pub(crate) struct Assigner(watch::Sender<Option<BTreeSet<Partition>>>);
 
 impl Membership {
     pub(crate) fn new() -> (Assigner, Self) {
         let (sender, receiver) = watch::channel(None);
-        let (_attending, attendance) = mpsc::channel(1);
-        (Assigner { assigned: sender, _attending }, Self { assigned: receiver, attendance })
+        (Assigner(sender), Self(receiver))
     }
 
     /// The partitions to work on: the first assignment, then each one that differs. Cancel-safe.
     pub async fn changed(&mut self) -> BTreeSet<Partition> {
-        if self.assigned.changed().await.is_err() {
+        if self.0.changed().await.is_err() {
             return std::future::pending().await;
         }
-        self.assigned.borrow_and_update().clone().unwrap_or_default()
-    }
-
-    /// If the process exits before the group has heard, its partitions lie idle for a whole session.
-    pub async fn leave(self) {
-        let Self { assigned, mut attendance } = self;
-        drop(assigned);
-        let _left_or_out_of_reach = timeout(LEAVE_TIMEOUT, attendance.recv()).await;
+        self.0.borrow_and_update().clone().unwrap_or_default()
     }
 }
 
 impl Assigner {
     pub fn assign(&self, partitions: BTreeSet<Partition>) {
         let assigned = Some(partitions);
-        self.assigned.send_if_modified(|current| std::mem::replace(current, assigned) != *current);
+        self.0.send_if_modified(|current| std::mem::replace(current, assigned) != *current);
     }
 
     pub fn has_left(&self) -> bool {
-        self.assigned.is_closed()
+        self.0.is_closed()
     }
 
     pub async fn left(&self) {
-        self.assigned.closed().await;
+        self.0.closed().await;
     }
 }

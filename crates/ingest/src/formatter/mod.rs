@@ -137,7 +137,6 @@ impl Formatter {
         while let Some(ended) = actors.next().await {
             crate::propagate_panic(ended);
         }
-        membership.leave().await;
     }
 
     async fn format(

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -17,10 +18,20 @@ use crate::{LogError, Membership};
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const REJOIN_DELAY: Duration = Duration::from_secs(1);
 
+/// Each member's thread holds it for reading, until its group has heard it leave.
+static ATTENDANCE: RwLock<()> = RwLock::new(());
+
+/// Call this before the process exits, with every [`Membership`] dropped. A member that only
+/// vanishes keeps its partitions idle for a whole session.
+pub fn await_groups_left(patience: Duration) {
+    let _left_or_out_of_reach = ATTENDANCE.try_write_for(patience);
+}
+
 pub fn join(config: ClientConfig, topic: String) -> Membership {
     let (assigner, membership) = Membership::new();
     // Leaving blocks for as long as the coordinator is silent, so no runtime may wait for this.
     thread::spawn(move || {
+        let _attending = ATTENDANCE.read();
         while !assigner.has_left() {
             if let Err(error) = attend(&config, &topic, &assigner) {
                 report(WARNING, "GROUP", &LogError::from(error).to_string());

@@ -26,6 +26,7 @@ use tokio::task::spawn_blocking;
 use self::admin::Admin;
 pub use self::admin::{DEFAULT_REPLICATION, topic_settings};
 use self::checkpoints::Checkpoints;
+pub use self::group::await_groups_left;
 use self::scanner::KafkaScanner;
 pub use self::settings::KafkaSettings;
 use self::sink::KafkaSink;

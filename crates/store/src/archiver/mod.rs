@@ -58,8 +58,6 @@ pub async fn archive(
             running.entry(partition).or_insert_with(|| start(partition));
         }
     }
-    drop(running);
-    membership.leave().await;
 }
 
 /// Why archiving has to start again.

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use fanwire_testkit::{
     Broker, Node, PATIENCE, Rabbit, Role, Server, ServerKind, Stack, eventually, shared, unique,
 };
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
@@ -160,7 +161,9 @@ async fn a_clean_stop_while_attaching_or_in_mid_stream_returns_nothing() -> Resu
         release.cancel();
         ingest.exited().await
     };
-    assert!(tokio::join!(stop, hold_after_attaching).0?.success());
+    // The relay ends in an error if the ingest's exit resets the connection.
+    let relayed = hold_after_attaching.map(|_closed_or_reset| Ok(()));
+    assert!(tokio::try_join!(stop, relayed)?.0.success());
 
     ingest.configure(&direct)?;
     ingest.restart().await?;

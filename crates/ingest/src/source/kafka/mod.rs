@@ -57,14 +57,12 @@ pub async fn run(journal: &Journal, settings: &KafkaSource, stop: &CancellationT
     let [_, turns] = settings.groups();
     let mut membership = cluster.join(&turns, &settings.topic);
     // The group says nothing of a topic that is missing or out of reach.
-    if let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await {
-        let reader = Reader { journal, settings, cluster, first_seen };
-        tokio::select! {
-            () = reader.take_turns(&mut membership, stop) => {}
-            never = reader.watch_reach() => match never {},
-        }
+    let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await else { return };
+    let reader = Reader { journal, settings, cluster, first_seen };
+    tokio::select! {
+        () = reader.take_turns(&mut membership, stop) => {}
+        never = reader.watch_reach() => match never {},
     }
-    membership.leave().await;
 }
 
 /// Where a new source begins. All of a topic that had to be waited for is newer than the source.
