@@ -98,10 +98,10 @@ impl Pool {
             }
             let mut scan = pooled.scanner.scan(max_bytes).await?;
             let page = scan.pages.pop().unwrap_or(Page::empty(source.partition, from));
-            if has_sought || !page.range.is_empty() {
+            if !page.range.is_empty() || has_sought && self.is_end(source, from).await? {
                 break (page, scan.at_end);
             }
-            // It may have found the end long before this call.
+            // It may have found the end long before this call, or have it from a deposed leader.
             pooled.position = None;
         };
         pooled.position = Some((source.clone(), page.range.end));
@@ -111,6 +111,10 @@ impl Pool {
         pooled.used = Instant::now();
         self.idle.lock().push(pooled);
         Ok(page)
+    }
+
+    async fn is_end(&self, source: &Source, offset: Offset) -> Result<bool> {
+        Ok(self.topics.extent(&source.topic).await?.end.get(source.partition) <= offset)
     }
 
     /// Prefers a scanner that is already there, then one that is nowhere. `None` means that there

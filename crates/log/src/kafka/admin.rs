@@ -39,13 +39,28 @@ impl Admin {
         Ok(Self { requests, timeout, contacts: Mutex::new(Contacts::new()) })
     }
 
+    /// Two brokers are asked. One that has just thawed still names itself the leader of partitions
+    /// that have moved on without it, and would then be asked where they end.
     pub async fn describe(&self, topic: &str) -> Result<Description> {
-        let broker = self.contacts.lock().current();
+        let (broker, witness) = {
+            let mut contacts = self.contacts.lock();
+            (contacts.current(), contacts.witness())
+        };
+        let second_opinion = async { self.ask(topic, Some(witness?)).await.ok() };
+        let (answer, second_opinion) = tokio::join!(self.ask(topic, broker), second_opinion);
+        let (answer, mut contacts) = (answer?, self.contacts.lock());
+        if second_opinion.is_some_and(|other| are_at_odds(&answer, &other)) {
+            broker.into_iter().chain(witness).for_each(|either| contacts.forget(either));
+            return Err(LogError::Unavailable(format!("the leaders of {topic} are changing")));
+        }
+        contacts.learn(&answer.brokers_in_sync);
+        Ok(answer)
+    }
+
+    async fn ask(&self, topic: &str, broker: Option<i32>) -> Result<Description> {
         let answer = self.requests.describe_topic(topic, broker).await;
-        match (&answer, broker) {
-            (Ok(topic), _) => self.contacts.lock().learn(&topic.brokers_in_sync),
-            (Err(LogError::Unavailable(_)), Some(broker)) => self.contacts.lock().forget(broker),
-            _ => {}
+        if let (Err(LogError::Unavailable(_)), Some(broker)) = (&answer, broker) {
+            self.contacts.lock().forget(broker);
         }
         answer
     }
@@ -182,4 +197,28 @@ pub fn topic_settings(spec: &TopicSpec, replicas: u16) -> Vec<(&'static str, Str
         ("segment.ms", segment(retention_ms, SEGMENT_MS)),
         ("segment.bytes", segment(retention_bytes, SEGMENT_BYTES)),
     ]
+}
+
+/// A broker that has yet to hear of a new topic or partition is only late, not wrong.
+fn are_at_odds(one: &Description, other: &Description) -> bool {
+    one.shape.epoch == other.shape.epoch
+        && one.leaders.iter().zip(&other.leaders).any(|(one, other)| one != other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brokers_are_at_odds_only_over_who_leads_a_partition_that_both_know() {
+        let topic = |id: &str, leaders: &[i32]| Description {
+            shape: crate::backend::Shape { epoch: id.into(), partitions: leaders.len() as u32 },
+            replicas: 3,
+            brokers_in_sync: [1, 2, 3].into(),
+            leaders: leaders.iter().copied().map(Some).collect(),
+        };
+        let others = [topic("a", &[1, 3]), topic("a", &[1, 2]), topic("a", &[1]), topic("b", &[3])];
+        let at_odds = others.map(|other| are_at_odds(&topic("a", &[1, 2]), &other));
+        assert_eq!(at_odds, [true, false, false, false]);
+    }
 }

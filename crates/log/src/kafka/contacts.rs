@@ -28,6 +28,11 @@ impl Contacts {
         self.brokers.front().copied()
     }
 
+    /// Another broker than the current one, for a second opinion.
+    pub fn witness(&self) -> Option<i32> {
+        self.brokers.get(1).copied()
+    }
+
     pub fn learn(&mut self, brokers: &BTreeSet<i32>) {
         for broker in brokers {
             if !self.brokers.contains(broker) {

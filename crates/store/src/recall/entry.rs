@@ -92,7 +92,8 @@ impl State {
                         self.given = None;
                         view.check_size(levels.max_view_bytes)?;
                     }
-                    Step::AtEnd => break,
+                    // Answering from here would leave out what has been acknowledged.
+                    Step::AtEnd => return Err(RecallError::unavailable("the log's end is moving")),
                     Step::Expired { .. } | Step::Diverged => return Ok(false),
                 }
             }

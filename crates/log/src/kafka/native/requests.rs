@@ -36,6 +36,8 @@ pub struct Description {
     pub shape: Shape,
     pub replicas: usize,
     pub brokers_in_sync: BTreeSet<i32>,
+    /// Of each partition, in order.
+    pub leaders: Vec<Option<i32>>,
 }
 
 /// What this client may do with a topic.
@@ -263,7 +265,12 @@ unsafe fn description(
         let &first = partitions.first().ok_or_else(refused)?;
         let in_sync = (partitions.iter())
             .flat_map(|&each| array(|len| sys::rd_kafka_TopicPartitionInfo_isr(each, len)));
+        let leader = |&each| {
+            let node = sys::rd_kafka_TopicPartitionInfo_leader(each);
+            (!node.is_null()).then(|| sys::rd_kafka_Node_id(node))
+        };
         Ok(Description {
+            leaders: partitions.iter().map(leader).collect(),
             shape: Shape { epoch: epoch_of(&id), partitions: partitions.len() as u32 },
             replicas: array(|len| sys::rd_kafka_TopicPartitionInfo_replicas(first, len)).len(),
             brokers_in_sync: in_sync.map(|&node| sys::rd_kafka_Node_id(node)).collect(),
