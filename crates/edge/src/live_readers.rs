@@ -237,7 +237,6 @@ async fn prepare(log: &Log, config: &Config, name: &str) -> Result<(), LogError>
             journal => journal?,
         };
         enrol(log, &checkpoints, topic, &journal.end, "").await?;
-        log.release_checkpoints(&checkpoints);
     }
     Ok(())
 }

@@ -5,13 +5,14 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use fanwire_log::{Extent, Log, LogError};
 use fanwire_model::Cursor;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::fanout::AppId;
 use crate::health::Health;
@@ -60,7 +61,7 @@ impl Monitor<'_> {
     async fn await_passed_check(&self) {
         loop {
             let before = self.head.lock().clone();
-            sleep(CHECK_INTERVAL).await;
+            sleep_until(next_check()).await;
             let extent = match self.log.extent(self.topic).await {
                 Ok(extent) => extent,
                 Err(error) => {
@@ -97,6 +98,13 @@ impl Monitor<'_> {
         self.health.send_modify(|health| health.is_stale = is_stale);
         self.shards.broadcast(ShardEvent::Stale(self.app, is_stale)).await;
     }
+}
+
+/// About an interval from now. All apps are checked at once, so that they share their requests.
+fn next_check() -> Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let intervals = FIRST.elapsed().div_duration_f64(CHECK_INTERVAL).round() + 1.0;
+    *FIRST + CHECK_INTERVAL.mul_f64(intervals)
 }
 
 /// Whether a reader that went from `before` to `head` has reached `target`, or is on its way. One

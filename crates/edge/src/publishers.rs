@@ -1,6 +1,6 @@
 //! A log publisher for each topic that clients write to, which the shards share.
 //!
-//! Topics do not share one, since a topic that is stuck would fill its queue, and one that fails
+//! Topics do not share one, since a topic that is stuck would fill its room, and one that fails
 //! would fail the records behind it.
 
 use std::collections::HashMap;

@@ -4,15 +4,11 @@
 //! other app's publishers too. The answer needs no key, so it names no app or source.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use fanwire_log::{Log, LogError};
 use fanwire_model::TopicSpec;
 use fanwire_task::retry_forever;
 use parking_lot::Mutex;
-use tokio::time::sleep;
-
-const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Readiness {
@@ -80,11 +76,7 @@ pub async fn tend_topic(log: Log, spec: TopicSpec, report: impl FnMut(Option<&Lo
     loop {
         retry_forever(&doing, || async { log.ensure(&spec).await.inspect_err(fail) }).await;
         report.lock()(None);
-        loop {
-            sleep(CHECK_INTERVAL).await;
-            if log.extent(&spec.name).await.inspect_err(fail).is_err() {
-                break;
-            }
-        }
+        let mut topic = log.watch(&spec.name);
+        while topic.changed().await.inspect_err(fail).is_ok() {}
     }
 }

@@ -1,5 +1,6 @@
 //! Which workers a config calls for, and what each waits for before it starts.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,9 +9,9 @@ use fanwire_jq::SourceProgram;
 use fanwire_model::TopicSpec;
 use fanwire_node::Environment;
 use fanwire_node::storage::{archived_streams, archiver_group};
-use fanwire_pipeline::formatter::{Assignment, Formatter};
+use fanwire_pipeline::formatter::{Assignment, Formatter, Formatters};
 use fanwire_source::{Intake, JournalSink, connector};
-use fanwire_store::{Stream, StreamKind};
+use fanwire_store::{Archiver, Stream, StreamKind};
 use fanwire_task::{Prepared, Supervisor, TaskContext, retry_forever};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -31,11 +32,18 @@ pub struct Workers {
     /// Prepared once the source may accept messages.
     sources: Supervisor<(Option<ConnectorConfig>, SourceProgram)>,
     archivers: Supervisor<Stream>,
+    all_formatters: Arc<Formatters>,
+    /// Made when it is first needed.
+    archiver: OnceCell<Arc<Archiver>>,
 }
 
 impl Workers {
     pub fn new(environment: Environment, status: Arc<Status>, stop: &CancellationToken) -> Self {
+        let formatters =
+            Formatters::new(&environment.config.borrow(), &environment.log, status.meters.clone());
         Self {
+            all_formatters: Arc::new(formatters),
+            archiver: OnceCell::new(),
             tasks: JoinSet::new(),
             environment,
             status,
@@ -93,8 +101,8 @@ impl Workers {
         });
         self.formatters.adjust(&mut self.tasks, assignments, |_, assignment, context| {
             let journal = self.topics.prepared(&assignment.journal_topic);
-            let (meters, control) = (self.status.meters.clone(), self.environment.control.clone());
-            let formatter = Formatter::new(config, &self.environment, meters, assignment.clone());
+            let (all, control) = (self.all_formatters.clone(), self.environment.control.clone());
+            let formatter = Formatter::new(config, &self.environment, all, assignment.clone());
             async move {
                 let enrol = async {
                     // Until then the app's topic may have a rebuild that is not known here.
@@ -140,23 +148,18 @@ impl Workers {
     fn adjust_archivers(&mut self, config: &Config) {
         let Environment { log, store, control, .. } = &self.environment;
         let Some(store) = store.as_ref().filter(|_| config.ingest.archive) else { return };
-        let by_group = archived_streams(config).map(|it| (archiver_group(config, &it), it));
-        self.archivers.adjust(&mut self.tasks, by_group, |group, stream, context| {
+        let new = || Arc::new(Archiver::new(log.clone(), store.clone(), &archiver_group(config)));
+        let archiver = self.archiver.get_or_init(new);
+        let streams = archived_streams(config).map(|stream| (stream.to_string(), stream));
+        self.archivers.adjust(&mut self.tasks, streams, |_, stream, TaskContext { stop, .. }| {
             let meters = &self.status.meters;
             let counts =
                 if stream.kind == StreamKind::Journal { &meters.sources } else { &meters.apps };
-            let (control, stop) = (control.clone(), context.stop.clone());
-            let archive = fanwire_store::archive(
-                log.clone(),
-                store.clone(),
-                stream.clone(),
-                group.into(),
-                counts.of(&stream.name).archive_gaps.clone(),
-                context.stop,
-            );
+            let (control, archiver, stream) = (control.clone(), archiver.clone(), stream.clone());
+            let gaps = counts.of(&stream.name).archive_gaps.clone();
             async move {
                 if stop.run_until_cancelled(control.loaded()).await.is_some() {
-                    archive.await;
+                    archiver.archive(stream, gaps, stop).await;
                 }
             }
         });

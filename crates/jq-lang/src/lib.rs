@@ -14,6 +14,7 @@ mod builtins;
 mod compile;
 mod demand;
 mod eval;
+mod guard;
 pub mod json;
 mod program;
 mod regex;
@@ -22,6 +23,7 @@ pub mod tree;
 mod value;
 
 pub use eval::Context;
+pub use guard::{Field, Guard, Scalar};
 pub use program::{Program, RunError};
 pub use syntax::CompileError;
 pub use value::{Number, Object, Operator, Str, TooLong, Value};

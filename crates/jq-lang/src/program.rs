@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use crate::compile::{Compiled, compile};
 use crate::demand::demand;
 use crate::eval::{Context, Machine, Stop};
+use crate::guard::{Guard, guard};
 use crate::json::Projection;
 use crate::syntax::{CompileError, parse};
 use crate::tree::Node;
@@ -42,6 +43,10 @@ impl Program {
     /// The parts of its input that can affect what the program gives.
     pub fn projection(&self) -> Projection {
         demand(self.root(), Projection::Whole)
+    }
+
+    pub fn guard(&self) -> Option<Guard> {
+        guard(self.root())
     }
 
     /// Hands each output to `emit`, until that has had enough.

@@ -1,28 +1,30 @@
 //! Applies an app's expressions to one message: `each`, and then the others to each item.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use fanwire_jq_lang::json::{self, Projection};
-use fanwire_jq_lang::{Str, Value};
+use fanwire_jq_lang::{Guard, Str, Value};
 use fanwire_model::channel;
 use fanwire_model::limits::{MAX_JSON_DEPTH, MAX_OUTPUTS, MAX_PAYLOAD_BYTES};
 
-use crate::expression::{Expression, Scope, is_written_null, to_json};
+use crate::expression::{Compiler, Expression, Scope, is_written_null, to_json};
 use crate::formatted::Encoder;
-use crate::{AppProgram, Failure, Input, Payload, StoredItem};
+use crate::{App, Failure, Input, Payload, StoredItem};
 
 /// More than a payload can hold.
 const MAX_ITEMS: usize = 1_000_000;
 /// Of one message's payloads and failed items together. Several channels share one payload.
-const MAX_TOTAL_MIB: usize = 32;
+pub(crate) const MAX_TOTAL_MIB: usize = 32;
 
 pub(crate) struct AppExpressions {
-    pub each: Option<Expression>,
-    when: Option<Expression>,
-    channel: Expression,
-    delete: Option<Expression>,
-    format: Option<Expression>,
+    each: Option<Rc<Expression>>,
+    when: Option<Rc<Expression>>,
+    channel: Rc<Expression>,
+    delete: Option<Rc<Expression>>,
+    format: Option<Rc<Expression>>,
+    max_item_bytes: Option<u32>,
 }
 
 /// Why an item gave no outputs.
@@ -38,23 +40,50 @@ impl From<Failure> for ItemError {
 }
 
 impl AppExpressions {
-    pub fn new(program: &AppProgram) -> Result<Self, Failure> {
+    pub fn new(
+        App { program, max_item_bytes }: &App,
+        compiler: &mut Compiler,
+    ) -> Result<Self, Failure> {
         Ok(Self {
-            each: Expression::optional("each", &program.each)?,
-            when: Expression::optional("when", &program.when)?,
-            channel: Expression::new("channel", &program.channel)?,
-            delete: Expression::optional("delete", &program.delete)?,
-            format: Expression::optional("format", &program.format)?,
+            each: compiler.optional("each", &program.each)?,
+            when: compiler.optional("when", &program.when)?,
+            channel: compiler.compile("channel", &program.channel)?,
+            delete: compiler.optional("delete", &program.delete)?,
+            format: compiler.optional("format", &program.format)?,
+            max_item_bytes: *max_item_bytes,
         })
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Expression> {
+    fn all(&self) -> impl Iterator<Item = &Rc<Expression>> {
         let optional = [&self.each, &self.when, &self.delete, &self.format].into_iter().flatten();
         optional.chain([&self.channel])
     }
 
+    pub fn reads_meta(&self) -> bool {
+        self.all().any(|it| it.reads_meta())
+    }
+
+    /// The parts of a JSON payload that any of the expressions reads.
+    pub fn projection(&self) -> Projection {
+        match &self.each {
+            _ if self.all().any(|it| it.reads_message()) => Projection::Whole,
+            Some(each) => each.projection(),
+            None => self.all().fold(Projection::NOTHING, |sum, it| it.projection().union(sum)),
+        }
+    }
+
+    /// What a message must have for the app to make anything of it.
+    pub fn guard(&self) -> Option<Guard> {
+        self.when.as_ref().filter(|_| self.each.is_none())?.guard()
+    }
+
     /// An error is the whole message's, which then has no outputs at all.
-    pub fn apply<'a>(&'a self, input: &'a Input, message: &Scope<'a>) -> Result<Bytes, Failure> {
+    pub fn apply<'a>(
+        &'a self,
+        input: &'a Input,
+        message: &Scope<'a>,
+        encoder: &mut Encoder,
+    ) -> Result<(), Failure> {
         let (first, items) = match (&input.item, &self.each) {
             (Some(StoredItem { number, json }), _) => {
                 // `each` may have wrapped a part of the message.
@@ -65,29 +94,37 @@ impl AppExpressions {
                 items if items.len() <= MAX_ITEMS => (0, items),
                 _ => return Err(each.failure(format_args!("gave more than {MAX_ITEMS} items"))),
             },
-            (None, None) => (0, vec![message.dot.clone()]),
+            (None, None) => return self.apply_to(input, (0, message), false, encoder),
         };
-        let is_split = input.item.is_some() || self.each.is_some();
-        let mut encoder = Encoder::default();
-        for (number, dot) in (first..).zip(items) {
+        (first..).zip(items).try_for_each(|(number, dot)| {
             let item = Scope { dot, context: message.context };
-            match self.outputs(input, &item, is_split) {
-                Ok(Some((payload, channels))) => encoder.outputs(number, &payload, &channels),
-                Ok(None) => encoder.filtered += 1,
-                Err(ItemError::Failed(failure)) if is_split => {
-                    encoder.failed(number, &item_json(&item.dot)?, failure);
-                }
-                Err(ItemError::Failed(failure)) => return Err(failure),
-                Err(ItemError::TooManyOutputs) => encoder.steps = usize::MAX,
+            self.apply_to(input, (number, &item), true, encoder)
+        })
+    }
+
+    fn apply_to<'a>(
+        &'a self,
+        input: &Input,
+        (number, item): (u32, &Scope<'a>),
+        is_split: bool,
+        encoder: &mut Encoder,
+    ) -> Result<(), Failure> {
+        match self.outputs(input, item, is_split) {
+            Ok(Some((payload, channels))) => encoder.outputs(number, &payload, &channels),
+            Ok(None) => encoder.filtered += 1,
+            Err(ItemError::Failed(failure)) if is_split => {
+                encoder.failed(number, &item_json(&item.dot)?, failure);
             }
-            if encoder.steps > MAX_OUTPUTS {
-                return Err(Failure::new(format_args!("it gives more than {MAX_OUTPUTS} outputs")));
-            }
-            if encoder.size_bytes() > MAX_TOTAL_MIB << 20 {
-                return Err(Failure::new(format_args!("it gives more than {MAX_TOTAL_MIB} MiB")));
-            }
+            Err(ItemError::Failed(failure)) => return Err(failure),
+            Err(ItemError::TooManyOutputs) => encoder.steps = usize::MAX,
         }
-        Ok(encoder.finish())
+        if encoder.steps > MAX_OUTPUTS {
+            return Err(Failure::new(format_args!("it gives more than {MAX_OUTPUTS} outputs")));
+        }
+        if encoder.size_bytes() > MAX_TOTAL_MIB << 20 {
+            return Err(Failure::new(format_args!("it gives more than {MAX_TOTAL_MIB} MiB")));
+        }
+        Ok(())
     }
 
     /// One item's payload and channels, unless it is filtered out.
@@ -113,7 +150,7 @@ impl AppExpressions {
             None => return Ok(Some((Payload::Input, channels))),
         };
         let size = longest + json.len();
-        if let Some(limit) = input.max_item_bytes.filter(|&it| is_split && size > it as usize) {
+        if let Some(limit) = self.max_item_bytes.filter(|&it| is_split && size > it as usize) {
             let why = format!("the output has {size} bytes, and the app's topic takes {limit}");
             return Err(Failure::new(why).into());
         }

@@ -1,11 +1,13 @@
 //! One compiled jq expression.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::thread;
 
 use bytes::Bytes;
 use fanwire_jq_lang::json::Projection;
-use fanwire_jq_lang::{Context, Program, RunError, Value};
+use fanwire_jq_lang::{Context, Guard, Program, RunError, Value};
 
 use crate::Failure;
 
@@ -71,14 +73,36 @@ pub(crate) struct Expression {
     program: Program,
 }
 
-impl Expression {
-    pub fn new(key: &'static str, code: &str) -> Result<Self, Failure> {
+/// Compiles each expression once, however many apps and programs have it.
+#[derive(Default)]
+pub(crate) struct Compiler(HashMap<(&'static str, String), Rc<Expression>>);
+
+impl Compiler {
+    pub fn compile(&mut self, key: &'static str, code: &str) -> Result<Rc<Expression>, Failure> {
+        let name = (key, code.to_owned());
+        if let Some(known) = self.0.get(&name) {
+            return Ok(known.clone());
+        }
         let program = compile(code).map_err(|error| Failure::of(key, error))?;
-        Ok(Self { key, program })
+        Ok(self.0.entry(name).or_insert(Rc::new(Expression { key, program })).clone())
     }
 
-    pub fn optional(key: &'static str, code: &Option<String>) -> Result<Option<Self>, Failure> {
-        code.as_ref().map(|code| Self::new(key, code)).transpose()
+    pub fn optional(
+        &mut self,
+        key: &'static str,
+        code: &Option<String>,
+    ) -> Result<Option<Rc<Expression>>, Failure> {
+        code.as_ref().map(|code| self.compile(key, code)).transpose()
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.0.retain(|_, expression| Rc::strong_count(expression) > 1);
+    }
+}
+
+impl Expression {
+    pub fn guard(&self) -> Option<Guard> {
+        self.program.guard()
     }
 
     pub fn reads_message(&self) -> bool {

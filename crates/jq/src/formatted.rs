@@ -1,4 +1,4 @@
-//! What an app makes of one message, and how that crosses from the child to its parent.
+//! What apps make of one message, and how that crosses from the child to its parent.
 
 use std::borrow::Cow;
 
@@ -49,11 +49,17 @@ const INPUT: u8 = 1;
 const JSON: u8 = 2;
 const DELETE: u8 = 3;
 
-/// Writes each item as its number, its kind, a value, and a list of texts: a payload and its
-/// channels, or a failed item and its reason. The count of filtered items comes last.
+/// Of one app's result: its number, whether it is a failure, and the length of the rest.
+const RESULT_HEADER_BYTES: usize = 9;
+
+/// Writes the results of any number of apps. In one that is no failure, each item is its number,
+/// its kind, a value, and a list of texts: a payload and its channels, or a failed item and its
+/// reason. The count of filtered items comes last.
 #[derive(Default)]
 pub(crate) struct Encoder {
     bytes: Vec<u8>,
+    /// Where the result that is being written begins.
+    start: usize,
     pub steps: usize,
     pub filtered: u32,
 }
@@ -71,17 +77,46 @@ impl Encoder {
         self.put(item, FAILED, json, &[failure.reason]);
     }
 
+    /// Of the result that is being written.
     pub fn size_bytes(&self) -> usize {
+        self.bytes.len() - self.start
+    }
+
+    pub fn total_bytes(&self) -> usize {
         self.bytes.len()
     }
 
-    pub fn finish(mut self) -> Bytes {
-        self.bytes.put_u32_le(self.filtered);
+    /// Ends the result of `app`. A failure takes the place of all that was written for it.
+    pub fn end(&mut self, app: u32, outcome: Result<(), Failure>) {
+        if outcome.is_err() {
+            self.bytes.truncate(self.start);
+        }
+        self.begin();
+        match &outcome {
+            Ok(()) => self.bytes.put_u32_le(self.filtered),
+            Err(failure) => self.bytes.put_slice(failure.reason.as_bytes()),
+        }
+        let length = self.size_bytes() - RESULT_HEADER_BYTES;
+        let mut header = &mut self.bytes[self.start..];
+        header.put_u32_le(app);
+        header.put_u8(outcome.is_err().into());
+        header.put_u32_le(length as u32);
+        (self.start, self.steps, self.filtered) = (self.bytes.len(), 0, 0);
+    }
+
+    pub fn finish(self) -> Bytes {
         self.bytes.into()
+    }
+
+    fn begin(&mut self) {
+        if self.size_bytes() == 0 {
+            self.bytes.put_bytes(0, RESULT_HEADER_BYTES);
+        }
     }
 
     fn put(&mut self, item: u32, kind: u8, value: &[u8], texts: &[String]) {
         self.bytes.reserve(value.len() + 128);
+        self.begin();
         self.bytes.put_u32_le(item);
         self.bytes.put_u8(kind);
         self.bytes.put_u16_le(texts.len() as u16);
@@ -93,9 +128,25 @@ impl Encoder {
     }
 }
 
+/// Reads what an [`Encoder`] wrote. Each result is a copy, so that an app which is slow to write
+/// its own does not keep everyone's in memory.
+pub(crate) fn decode(
+    mut bytes: &[u8],
+) -> impl Iterator<Item = (usize, Result<Formatted, Failure>)> {
+    std::iter::from_fn(move || {
+        let (app, is_failure) = (bytes.try_get_u32_le().ok()?, bytes.get_u8() == 1);
+        let length = bytes.get_u32_le() as usize;
+        let result = bytes.split_off(..length)?;
+        let result = match is_failure {
+            true => Err(Failure { reason: String::from_utf8_lossy(result).into() }),
+            false => Ok(Formatted::decode(Bytes::copy_from_slice(result))),
+        };
+        Some((app as usize, result))
+    })
+}
+
 impl Formatted {
-    /// Reads what an [`Encoder`] wrote.
-    pub(crate) fn decode(mut bytes: Bytes) -> Self {
+    fn decode(mut bytes: Bytes) -> Self {
         let field = |bytes: &mut Bytes| {
             let length = bytes.get_u32_le();
             bytes.split_to(length as usize)

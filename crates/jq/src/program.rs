@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::io::{Cursor, Write};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// What `.` is in an expression.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PayloadFormat {
     /// The parsed value.
     #[default]
@@ -45,11 +46,38 @@ impl AppProgram {
     }
 }
 
-/// The first thing that a child is sent.
+/// An app's program, and the room that its topic has.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct App {
+    pub program: AppProgram,
+    /// An item fails if one of its channels and its payload together take more.
+    pub max_item_bytes: Option<u32>,
+}
+
+impl From<AppProgram> for App {
+    fn from(program: AppProgram) -> Self {
+        Self { program, max_item_bytes: None }
+    }
+}
+
+/// What a child runs on a message.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Program {
     Source(SourceProgram),
-    App(AppProgram),
+    /// One app, which may use all of the child's time and memory.
+    Alone(Arc<App>),
+    /// Apps of one payload format. One that would hold up the others is evicted.
+    Shared(Vec<Arc<App>>),
+}
+
+impl Program {
+    pub fn apps(&self) -> &[Arc<App>] {
+        match self {
+            Self::Source(_) => &[],
+            Self::Alone(app) => std::slice::from_ref(app),
+            Self::Shared(apps) => apps,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -62,8 +90,6 @@ pub struct Input {
     pub timestamp_ms: i64,
     /// Formats this item alone, in place of those that `each` would give.
     pub item: Option<StoredItem>,
-    /// An item fails if one of its channels and its payload together take more.
-    pub max_item_bytes: Option<u32>,
 }
 
 /// An item as its dead letter keeps it.

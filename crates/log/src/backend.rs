@@ -5,9 +5,11 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use fanwire_model::{Cursor, Epoch, LeaderEpoch, Offset, Partition, TopicSpec};
+use tokio::sync::watch;
 
 use crate::delivery::Delivery;
-use crate::{Checkpoint, LogError, MAX_RECORD_BYTES, Membership, Page, Record, Result};
+use crate::group::{Member, Members, Subscriptions};
+use crate::{Checkpoint, LogError, MAX_RECORD_BYTES, Page, Record, Result};
 
 pub(crate) type TopicSettings = BTreeMap<String, String>;
 
@@ -56,27 +58,23 @@ pub(crate) trait Backend: Send + Sync {
         timestamp_ms: i64,
     ) -> Result<Option<Offset>>;
 
-    async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>>;
+    fn scanner(&self, access: Access) -> Box<dyn Scanner>;
 
-    fn sink(&self) -> Result<Box<dyn Sink>>;
-
-    /// Like [`Self::sink`], but it fails its records on a full disk instead of waiting for room.
-    fn refusing_sink(&self) -> Result<Box<dyn Sink>> {
-        self.sink()
-    }
+    fn sink(&self, purpose: Purpose) -> Result<Box<dyn Sink>>;
 
     /// Fails while the log is known to take no writes, though it can be read.
     fn check_writable(&self) -> Result<()> {
         Ok(())
     }
 
-    fn join(&self, group: &str, topic: &str) -> Membership;
+    /// Is in `group` whenever there are subscriptions, until the result is dropped.
+    fn join(&self, group: &str, _: watch::Receiver<Subscriptions>) -> watch::Receiver<Members>;
+
+    async fn members(&self, group: &str) -> Result<Vec<Member>>;
 
     async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>>;
 
     async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()>;
-
-    fn release_checkpoints(&self, _name: &str) {}
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -112,8 +110,6 @@ pub(crate) struct CheckpointKey<'a> {
 pub(crate) enum Access {
     /// It seeks once, then mostly waits at the end.
     Following,
-    /// The same, in no hurry: few large reads cost both ends less than one for each write.
-    Bulk,
     /// It seeks often, and must find the end quickly.
     Random,
 }
@@ -126,7 +122,7 @@ pub(crate) trait Scanner: Send {
     async fn seek(&mut self, topic: &str, cursor: &Cursor) -> Result<()>;
 
     /// Stops reading ahead until the next seek.
-    async fn park(&mut self) -> Result<()>;
+    fn park(&mut self);
 
     /// Waits until there is something to report, and stops after the record that reaches
     /// `max_bytes`. Having reached the end is reported at least once after each seek or advance.
@@ -159,9 +155,15 @@ impl From<LogError> for ScanError {
 pub(crate) trait Sink: Send + Sync {
     /// Never blocks: the writer has already made room.
     fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery);
+}
 
-    /// Whether it can never write again, which may come about with no record in hand.
-    fn has_died(&self) -> bool {
-        false
-    }
+/// Whom a sink writes for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Callers who await an answer, so a full disk refuses their records instead of holding them.
+    Publishing,
+    /// One whose records do no harm by landing after it has gone.
+    Working,
+    /// One that hands its messages to another replica as it goes, so none of them may land later.
+    Relaying,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fanwire_model::Offset;
 
 /// Kafka expires the offsets of a group that has no members and commits nothing.
-pub const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(60);
+pub const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(600);
 
 /// With its version, this fits the 4,096 bytes that a stock Kafka broker keeps beside an offset.
 pub const MAX_CHECKPOINT_STATE_BYTES: usize = 4000;

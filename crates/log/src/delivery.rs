@@ -30,8 +30,8 @@ impl Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        if self.reply.is_some() {
-            self.failure.get_or_init(abandoned);
+        if let Some(reply) = self.reply.take() {
+            let _nobody_is_waiting = reply.send(Err(self.failure.get_or_init(abandoned).clone()));
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Reading a topic from a cursor onwards, for ever.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_model::wire::GapReason;
-use fanwire_model::{Cursor, Epoch, Partition, Position, Positions};
+use fanwire_model::{Cursor, Epoch, Partition, Positions};
 use fanwire_task::Backoff;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -41,13 +41,12 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Follows the partition `only`, or else all of them.
+    /// Follows the partitions `only`, or else all of them.
     pub(crate) fn spawn(
         reader: Arc<Reader>,
         topic: &str,
         cursor: Cursor,
-        only: Option<Partition>,
-        access: Access,
+        only: Option<BTreeSet<Partition>>,
         deduplicators: HashMap<Partition, Arc<SharedDeduplicator>>,
     ) -> Self {
         let (output, followed) = mpsc::channel(PAGES_AHEAD);
@@ -55,7 +54,6 @@ impl Follower {
             reader,
             topic: topic.into(),
             only,
-            access,
             cursor: Mutex::new(cursor),
             previous_epoch: None,
             deduplicators: Mutex::new(deduplicators),
@@ -77,11 +75,9 @@ impl Follower {
 struct Task {
     reader: Arc<Reader>,
     topic: Arc<str>,
-    only: Option<Partition>,
-    access: Access,
+    only: Option<BTreeSet<Partition>>,
     /// Just past what has been sent, so that reading can start over from it at any await.
     cursor: Mutex<Cursor>,
-    /// A broker that lags behind may still tell of this one, which is no reason to go back to it.
     previous_epoch: Option<Epoch>,
     deduplicators: Mutex<HashMap<Partition, Arc<SharedDeduplicator>>>,
     output: mpsc::Sender<Followed>,
@@ -116,11 +112,14 @@ impl Task {
     }
 
     async fn pump(&self, shape: &Shape) -> Result<Infallible, ScanError> {
-        let next = self.select(shape.partitions, &self.cursor.lock().next);
-        if let Some(partition) = self.only.filter(|_| next.is_empty()) {
+        let (read, followed) = (self.cursor.lock().next.clone(), 0..shape.partitions);
+        let next = Positions::from_iter(
+            followed.filter(|&it| self.follows(it)).map(|it| (it, read.get(it))),
+        );
+        if let Some(&partition) = self.only.iter().flatten().next().filter(|_| next.is_empty()) {
             return Err(LogError::missing_partition(&self.topic, partition).into());
         }
-        let mut scanner = self.reader.backend.scanner(self.access).await?;
+        let mut scanner = self.reader.backend.scanner(Access::Following);
         scanner.seek(&self.topic, &Cursor::new(shape.epoch.in_generation(0), next)).await?;
         loop {
             for page in scanner.scan(PAGE_BYTES).await?.pages {
@@ -134,34 +133,16 @@ impl Task {
     async fn send_page(&self, mut page: Page) -> Result<(), ScanError> {
         let (partition, end, leader_epoch) = (page.partition, page.range.end, page.leader_epoch);
         let source = self.source(partition);
-        self.check_leader_changes(&source, &page).await?;
+        let read = self.cursor.lock().position(partition);
+        if !self.reader.follows(&source, read, &page).await? {
+            return Err(ScanError::OutOfRange(partition));
+        }
         let deduplicator = self.reader.prepare(&source, &mut page).await?;
         self.deduplicators.lock().insert(partition, deduplicator);
         self.output.send(Followed::Page(page)).await.map_err(LogError::unavailable)?;
         let mut cursor = self.cursor.lock();
         cursor.next.set(partition, end);
         cursor.leader_epochs.advance(partition, leader_epoch);
-        Ok(())
-    }
-
-    /// A new leader's first record follows what has been read only if it has kept all of that.
-    async fn check_leader_changes(
-        &self,
-        source: &EpochPartition,
-        page: &Page,
-    ) -> Result<(), ScanError> {
-        let EpochPartition { topic, epoch, partition } = source;
-        let mut read = self.cursor.lock().position(*partition);
-        for entry in &page.entries {
-            if read.leader_epoch.is_some_and(|known| entry.leader_epoch > known) {
-                let bounds = self.reader.topics.bounds(topic, epoch, *partition).await?;
-                if self.reader.truncations.find(source, bounds, read).await?.is_some() {
-                    return Err(ScanError::OutOfRange(*partition));
-                }
-            }
-            let leader_epoch = read.leader_epoch.max(Some(entry.leader_epoch));
-            read = Position { next: entry.offset + 1, leader_epoch };
-        }
         Ok(())
     }
 
@@ -187,15 +168,11 @@ impl Task {
 
     /// Moves to the start of the topic's new life.
     async fn start_over(&mut self) -> Result<()> {
-        let extent = self.reader.topics.extent(&self.topic, Duration::ZERO).await?;
         let old = self.cursor.get_mut().epoch.clone();
-        if extent.epoch == old || Some(&extent.epoch) == self.previous_epoch.as_ref() {
-            return Err(LogError::unavailable("the brokers disagree about the topic"));
-        }
-        let next = self.select(extent.start.len() as u32, &extent.start);
-        let leader_epochs = next.iter().map(|(it, _)| (it, extent.leader_epochs.get(it))).collect();
-        let reason = old.gap_to(&extent.epoch);
-        *self.cursor.get_mut() = Cursor { epoch: extent.epoch, next, leader_epochs };
+        let past = Vec::from_iter(self.previous_epoch.iter().chain([&old]).cloned());
+        let cursor = self.reader.start_over(&self.topic, &past, |it| self.follows(it)).await?;
+        let reason = old.gap_to(&cursor.epoch);
+        *self.cursor.get_mut() = cursor;
         self.previous_epoch = Some(old);
         self.deduplicators.get_mut().clear();
         self.send_gap(reason).await
@@ -204,16 +181,10 @@ impl Task {
     async fn move_into_range(&mut self, partition: Partition) -> Result<()> {
         let (source, position) =
             (self.source(partition), self.cursor.get_mut().position(partition));
-        let bounds = self.reader.topics.bounds(&self.topic, &source.epoch, partition).await?;
-        let (reason, next) = match self.reader.truncations.find(&source, bounds, position).await? {
-            Some(cut) => (GapReason::Truncated, cut),
-            None if position.next < bounds.start => (GapReason::Expired, bounds.start),
-            None if position.next > bounds.end => (GapReason::Ahead, bounds.end),
-            None => return Err(LogError::unavailable("the partition's bounds are moving")),
-        };
+        let (reason, to) = self.reader.move_into_range(&source, position).await?;
         let cursor = self.cursor.get_mut();
-        cursor.next.set(partition, next);
-        cursor.leader_epochs.advance(partition, bounds.leader_epoch);
+        cursor.next.set(partition, to.next);
+        cursor.leader_epochs.advance(partition, to.leader_epoch);
         self.send_gap(reason).await
     }
 
@@ -230,12 +201,8 @@ impl Task {
         }
     }
 
-    /// The positions of those of the topic's partitions that are followed.
-    fn select(&self, partitions: u32, positions: &Positions) -> Positions {
-        (0..partitions)
-            .filter(|&partition| self.only.is_none_or(|only| only == partition))
-            .map(|partition| (partition, positions.get(partition)))
-            .collect()
+    fn follows(&self, partition: Partition) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&partition))
     }
 }
 

@@ -99,7 +99,7 @@ impl Record {
 
 impl Entry {
     /// What the entry counts towards a page's size. Even an empty record takes memory.
-    pub(crate) fn weight_bytes(&self) -> usize {
+    pub fn weight_bytes(&self) -> usize {
         size_of::<Self>() + self.record.size_bytes()
     }
 }

@@ -7,16 +7,18 @@ mod arrivals;
 mod backend;
 mod checkpoint;
 mod clock;
+mod continuity;
 mod dedup;
 mod delivery;
 mod error;
 mod follower;
+mod group;
 mod headers;
 mod kafka;
 mod late;
 mod late_scan;
 mod log;
-mod membership;
+mod partition_reader;
 mod pool;
 mod publisher;
 mod reader;
@@ -28,6 +30,7 @@ mod sqlite;
 mod topic_reader;
 mod topics;
 mod truncation;
+mod watch;
 mod writer;
 
 #[cfg(test)]
@@ -39,13 +42,14 @@ pub use dedup::DUPLICATE_WINDOW;
 pub use error::{LogError, Result};
 pub use fanwire_model::TopicSpec;
 pub use follower::{Followed, Follower};
+pub use group::{Group, Membership};
 pub use kafka::{
     Creation, DEFAULT_REPLICATION, KafkaSettings, Survey, TopicSetting, TopicState,
     await_groups_left, topic_settings,
 };
 pub use late_scan::LateScan;
 pub use log::Log;
-pub use membership::Membership;
+pub use partition_reader::PartitionReader;
 pub use publisher::{Publisher, partition_for};
 pub use record::{Entry, Late, MAX_RECORD_BYTES, OutputId, Page, Record, Stamp};
 pub use retention::RetentionKeeper;
@@ -53,4 +57,5 @@ pub use sqlite::spare_disk_bytes;
 pub use topic_reader::{Duplicates, Reading, TopicReader};
 pub use topics::Extent;
 pub use truncation::{LeaderChange, LeaderHistory};
+pub use watch::TopicWatch;
 pub use writer::{Receipt, Writer};

@@ -9,21 +9,23 @@ use backon::Retryable;
 use fanwire_model::{Cursor, Epoch, LeaderEpochs, Offset, Partition, Position, Rebuild, TopicSpec};
 use tokio::sync::Semaphore;
 
-use crate::backend::{Access, Backend, CheckpointKey};
+use crate::backend::{Backend, CheckpointKey, Purpose};
 use crate::kafka::{Kafka, Owner};
 use crate::pool::EpochPartition;
 use crate::reader::Reader;
 use crate::sqlite::Sqlite;
 use crate::topics::{REQUEST_TIMEOUT, Topics, backoff, retry_until_timeout};
 use crate::{
-    Checkpoint, DUPLICATE_WINDOW, Extent, Follower, KafkaSettings, LeaderHistory, LogError,
-    MAX_CHECKPOINT_STATE_BYTES, Membership, Page, Publisher, Result, Writer,
+    Checkpoint, DUPLICATE_WINDOW, Extent, Follower, Group, KafkaSettings, LeaderHistory, LogError,
+    MAX_CHECKPOINT_STATE_BYTES, Page, PartitionReader, Publisher, Result, TopicWatch, Writer,
 };
 
 const MAX_FETCH_BYTES: usize = 4 << 20;
 
 /// Fetches under way, each of which holds a page. The rest wait, in order.
 const MAX_FETCHES: usize = 16;
+/// Topics that are prepared at once. The rest wait, and their time does not run meanwhile.
+const MAX_PREPARING: usize = 16;
 
 /// A handle that is cheap to clone. Its methods need a Tokio runtime, but its constructors do not.
 #[derive(Clone)]
@@ -32,6 +34,7 @@ pub struct Log {
     pub(crate) topics: Arc<Topics>,
     pub(crate) reader: Arc<Reader>,
     fetches: Arc<Semaphore>,
+    preparing: Arc<Semaphore>,
 }
 
 impl Log {
@@ -54,7 +57,8 @@ impl Log {
     pub(crate) fn new(backend: Arc<dyn Backend>, duplicate_window: u64) -> Self {
         let topics = Arc::new(Topics::new(backend.clone()));
         let reader = Arc::new(Reader::new(backend.clone(), topics.clone(), duplicate_window));
-        Self { backend, topics, reader, fetches: Arc::new(Semaphore::new(MAX_FETCHES)) }
+        let [fetches, preparing] = [MAX_FETCHES, MAX_PREPARING].map(|it| Semaphore::new(it).into());
+        Self { backend, topics, reader, fetches, preparing }
     }
 
     /// Has processes tell each other when outside producers' records arrived, through checkpoints
@@ -89,6 +93,7 @@ impl Log {
 
     /// Creates the topic if it is missing and `spec` allows that.
     pub async fn ensure(&self, spec: &TopicSpec) -> Result<Extent> {
+        let _turn = self.preparing.acquire().await.map_err(LogError::unavailable)?;
         retry_until_timeout(|| self.backend.prepare(spec)).await?;
         // News of a topic takes a moment to reach every broker.
         let extent = (|| self.extent(&spec.name))
@@ -102,6 +107,10 @@ impl Log {
     /// Covers all that was acknowledged before the call. Concurrent calls share their requests.
     pub async fn extent(&self, topic: &str) -> Result<Extent> {
         self.topics.extent(topic, Duration::ZERO).await
+    }
+
+    pub fn watch(&self, topic: &str) -> TopicWatch {
+        TopicWatch::new(&self.topics, topic)
     }
 
     /// Where the partition was cut, if `position` lies in a stretch that a newer leader has lost.
@@ -167,8 +176,14 @@ impl Log {
         Ok(found.map_or(end, |offset| offset.min(end)))
     }
 
+    /// Writers share a producer, which goes on with what one has in flight when it is dropped.
     pub fn writer(&self) -> Result<Writer> {
-        Ok(Writer::new(self.backend.clone(), self.backend.sink()?))
+        Writer::new(self.backend.clone(), Purpose::Working)
+    }
+
+    /// A writer with a producer of its own, which sends nothing once it is dropped.
+    pub fn relay_writer(&self) -> Result<Writer> {
+        Writer::new(self.backend.clone(), Purpose::Relaying)
     }
 
     /// Fails while the log is known to take no writes, though it can be read.
@@ -176,14 +191,14 @@ impl Log {
         self.backend.check_writable()
     }
 
-    /// Each call makes a producer of its own, so clone the result to share it.
+    /// Each has its own room for unconfirmed records, and fails by itself.
     pub fn publisher(&self) -> Publisher {
         Publisher::new(self.backend.clone(), self.topics.clone())
     }
 
     /// Follows every partition, those added later too.
     pub fn follow(&self, topic: &str, from: Cursor) -> Follower {
-        Follower::spawn(self.reader.clone(), topic, from, None, Access::Following, HashMap::new())
+        Follower::spawn(self.reader.clone(), topic, from, None, HashMap::new())
     }
 
     /// Follows from the end, which it returns too, once the duplicate window before that has been
@@ -209,54 +224,17 @@ impl Log {
         let deduplicators =
             deduplicators.into_iter().map(|(source, it)| (source.partition, it)).collect();
         let from = extent.end_cursor();
-        Ok((
-            extent,
-            Follower::spawn(
-                self.reader.clone(),
-                topic,
-                from,
-                None,
-                Access::Following,
-                deduplicators,
-            ),
-        ))
+        Ok((extent, Follower::spawn(self.reader.clone(), topic, from, None, deduplicators)))
     }
 
-    pub fn follow_partition(
-        &self,
-        topic: &str,
-        epoch: Epoch,
-        partition: Partition,
-        from: impl Into<Position>,
-    ) -> Follower {
-        let cursor = Cursor::at(epoch, partition, from.into());
-        Follower::spawn(
-            self.reader.clone(),
-            topic,
-            cursor,
-            Some(partition),
-            Access::Following,
-            HashMap::new(),
-        )
+    /// Follows just the partitions that `from` names.
+    pub fn follow_only(&self, topic: &str, from: Cursor) -> Follower {
+        let only = from.next.iter().map(|(partition, _)| partition).collect();
+        Follower::spawn(self.reader.clone(), topic, from, Some(only), HashMap::new())
     }
 
-    /// Like [`Self::follow_partition`], a fraction of a second behind, at far less cost.
-    pub fn trail_partition(
-        &self,
-        topic: &str,
-        epoch: Epoch,
-        partition: Partition,
-        from: impl Into<Position>,
-    ) -> Follower {
-        let cursor = Cursor::at(epoch, partition, from.into());
-        Follower::spawn(
-            self.reader.clone(),
-            topic,
-            cursor,
-            Some(partition),
-            Access::Bulk,
-            HashMap::new(),
-        )
+    pub fn partition_reader(&self, topic: &str, partition: Partition) -> PartitionReader {
+        PartitionReader::new(self.reader.clone(), topic, partition)
     }
 
     /// The page that starts at `from`, up to the record that reaches `max_bytes` (4 MiB at most).
@@ -301,8 +279,14 @@ impl Log {
         .await?
     }
 
-    pub fn join(&self, group: &str, topic: &str) -> Membership {
-        self.backend.join(group, topic)
+    pub fn group(&self, name: &str) -> Group {
+        Group::new(self.topics.clone(), name)
+    }
+
+    /// Whether any member of the group works on the topic.
+    pub async fn is_worked_on(&self, group: &str, topic: &str) -> Result<bool> {
+        let members = retry_until_timeout(|| self.backend.members(group)).await?;
+        Ok(members.iter().any(|member| member.topics.contains(topic)))
     }
 
     pub async fn load_checkpoint(
@@ -317,7 +301,7 @@ impl Log {
         .await
     }
 
-    /// On Kafka, `name` is a consumer group, and must not be one that is [joined](Self::join).
+    /// On Kafka, `name` is a consumer group, and must not be one that has [members](Self::group).
     pub async fn save_checkpoint(
         &self,
         name: &str,
@@ -332,11 +316,5 @@ impl Log {
         }
         let key = CheckpointKey { name, topic, partition };
         retry_until_timeout(|| self.backend.save_checkpoint(key, checkpoint)).await
-    }
-
-    /// Closes the client that `name`'s checkpoints went through. A save that is still on its way
-    /// may then land after a later one.
-    pub fn release_checkpoints(&self, name: &str) {
-        self.backend.release_checkpoints(name);
     }
 }

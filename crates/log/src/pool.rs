@@ -111,7 +111,7 @@ impl ScannerPool {
         let mut pooled = match self.take(&wanted) {
             Some(pooled) => pooled,
             None => {
-                let scanner = self.backend.scanner(Access::Random).await?;
+                let scanner = self.backend.scanner(Access::Random);
                 Pooled { scanner, position: None, used: Instant::now() }
             }
         };
@@ -133,7 +133,7 @@ impl ScannerPool {
         };
         pooled.position = Some((source.clone(), page.range.end));
         if at_end {
-            pooled.park().await?;
+            pooled.park();
         }
         pooled.used = Instant::now();
         self.idle.lock().push(pooled);
@@ -167,28 +167,22 @@ impl ScannerPool {
             _ if from < bounds.start => LogError::Expired { start: bounds.start },
             ScanError::OutOfRange(_) if from > bounds.end => LogError::Ahead { end: bounds.end },
             ScanError::OutOfRange(_) => LogError::unavailable("the partition's bounds are moving"),
-            ScanError::Failed(error) if error.is_unavailable() => error,
+            ScanError::Failed(error @ (LogError::Unavailable(_) | LogError::Invalid(_))) => error,
             ScanError::Failed(error) => LogError::unavailable(error),
         }
     }
 
-    async fn rest_idle_scanners(&self) {
-        self.idle.lock().retain(|pooled| pooled.used.elapsed() < CLOSE_AFTER);
-        let is_due =
-            |pooled: &mut Pooled| pooled.position.is_some() && pooled.used.elapsed() >= PARK_AFTER;
-        while let Ok(_turn) = self.turns.try_acquire() {
-            let Some(mut pooled) = self.idle.lock().extract_if(.., is_due).next() else { return };
-            if pooled.park().await.is_ok() {
-                self.idle.lock().insert(0, pooled);
-            }
-        }
+    fn rest_idle_scanners(&self) {
+        let mut idle = self.idle.lock();
+        idle.retain(|pooled| pooled.used.elapsed() < CLOSE_AFTER);
+        idle.iter_mut().filter(|pooled| pooled.used.elapsed() >= PARK_AFTER).for_each(Pooled::park);
     }
 }
 
 impl Pooled {
-    async fn park(&mut self) -> Result<()> {
+    fn park(&mut self) {
         self.position = None;
-        self.scanner.park().await
+        self.scanner.park();
     }
 }
 
@@ -196,6 +190,6 @@ async fn tidy(pool: Weak<ScannerPool>) {
     loop {
         sleep(PARK_AFTER).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.rest_idle_scanners().await;
+        pool.rest_idle_scanners();
     }
 }

@@ -7,7 +7,7 @@ use fanwire_model::Partition;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Purpose};
 use crate::topics::{SHAPE_MAX_AGE, Topics};
 use crate::{Receipt, Record, Result, Writer};
 
@@ -69,13 +69,12 @@ impl Publisher {
         }
     }
 
-    /// Callers wait for their answer, so a full disk refuses their records instead of holding them.
     pub(crate) fn writer(&self) -> Result<Arc<Writer>> {
         let (mut current, backend) = (self.0.writer.lock(), &self.0.backend);
         match &*current {
             Some(writer) if !writer.has_failed() => Ok(writer.clone()),
             _ => Ok(current
-                .insert(Writer::new(backend.clone(), backend.refusing_sink()?).into())
+                .insert(Writer::new(backend.clone(), Purpose::Publishing)?.into())
                 .clone()),
         }
     }

@@ -33,7 +33,11 @@ pub struct Reading<'a> {
 
 impl<'a> TopicReader<'a> {
     pub async fn open(log: &'a Log, name: &'a str) -> Result<Self> {
-        Ok(Self { log, name, extent: log.extent(name).await? })
+        Ok(Self::at(log, name, log.extent(name).await?))
+    }
+
+    pub fn at(log: &'a Log, name: &'a str, extent: Extent) -> Self {
+        Self { log, name, extent }
     }
 
     pub fn partitions(&self) -> Range<Partition> {

@@ -1,14 +1,16 @@
 //! Questions about topics, asked once on behalf of all who are waiting for the answer.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use fanwire_model::{Cursor, Epoch, LeaderEpochs, Partition, Positions};
 use fanwire_task::Coalesced;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use crate::backend::{Backend, Bounds, Shape};
 use crate::rebuilds::Rebuilds;
@@ -54,37 +56,63 @@ impl Extent {
 }
 
 pub(crate) struct Topics {
-    backend: Arc<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
     /// Keyed by the topics of the configuration: clients cannot add to it.
-    answers: Mutex<HashMap<String, Arc<Answers>>>,
+    answers: Mutex<HashMap<Arc<str>, Arc<Answers>>>,
     pub sightings: Sightings,
     pub rebuilds: Rebuilds,
+    pub start_polling: Once,
+    /// How many topics the last round of polling had.
+    pub watched: AtomicU32,
 }
 
-#[derive(Default)]
-struct Answers {
+pub(crate) struct Answers {
     shape: Coalesced<Shape, LogError>,
     extent: Coalesced<Extent, LogError>,
+    pub latest: watch::Sender<Result<Extent>>,
+    pub is_polled: AtomicBool,
+}
+
+impl Answers {
+    fn new() -> Arc<Self> {
+        let (shape, extent, is_polled) = Default::default();
+        let latest = watch::Sender::new(Err(LogError::unavailable("it has not been asked yet")));
+        Arc::new(Self { shape, extent, latest, is_polled })
+    }
+
+    fn announce(&self, answer: Result<Extent>) {
+        self.latest.send_if_modified(|latest| std::mem::replace(latest, answer) != *latest);
+    }
 }
 
 impl Topics {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        let (answers, sightings, rebuilds) = Default::default();
-        Self { backend, answers, sightings, rebuilds }
+        let (answers, sightings, rebuilds, watched) = Default::default();
+        Self { backend, answers, sightings, rebuilds, start_polling: Once::new(), watched }
     }
 
     /// The topic's shape as of at most `max_age` ago.
     pub async fn shape(&self, topic: &str, max_age: Duration) -> Result<Shape> {
-        let answers = self.answers(topic);
+        let (answers, since) = (self.answers(topic), Instant::now() - max_age);
         let shape =
-            retry_until_timeout(|| answers.shape.get(max_age, self.backend.shape(topic))).await?;
+            retry_until_timeout(|| answers.shape.get(since, self.backend.shape(topic))).await?;
         Ok(Shape { epoch: self.rebuilds.epoch(topic, shape.epoch), ..shape })
     }
 
     /// What the topic held at most `max_age` ago.
     pub async fn extent(&self, topic: &str, max_age: Duration) -> Result<Extent> {
+        self.extent_since(topic, Instant::now() - max_age).await
+    }
+
+    pub async fn extent_since(&self, topic: &str, since: Instant) -> Result<Extent> {
         let answers = self.answers(topic);
-        retry_until_timeout(|| answers.extent.get(max_age, self.load_extent(topic))).await
+        let load = || async {
+            let extent = self.load_extent(topic, &answers).await?;
+            answers.announce(Ok(extent.clone()));
+            Ok(extent)
+        };
+        let extent = retry_until_timeout(|| answers.extent.get(since, load())).await;
+        extent.inspect_err(|error| answers.announce(Err(error.clone())))
     }
 
     /// What one partition holds now, provided that the topic is still in `epoch`.
@@ -117,10 +145,11 @@ impl Topics {
         }
     }
 
-    async fn load_extent(&self, topic: &str) -> Result<Extent> {
+    async fn load_extent(&self, topic: &str, answers: &Answers) -> Result<Extent> {
         // The epoch is read first: if the topic is replaced in between, the extent is refused
         // wherever it is used, whereas old offsets under the new epoch would be believed.
-        let Shape { epoch, partitions } = self.backend.shape(topic).await?;
+        let Shape { epoch, partitions } =
+            answers.shape.get(Instant::now(), self.backend.shape(topic)).await?;
         let epoch = self.rebuilds.epoch(topic, epoch);
         let starts =
             Vec::from_iter((0..partitions).map(|it| self.rebuilds.start(topic, &epoch, it)));
@@ -139,8 +168,16 @@ impl Topics {
         })
     }
 
-    fn answers(&self, topic: &str) -> Arc<Answers> {
-        self.answers.lock().entry(topic.to_owned()).or_default().clone()
+    pub fn answers(&self, topic: &str) -> Arc<Answers> {
+        let mut answers = self.answers.lock();
+        let known = answers.get(topic).cloned();
+        known.unwrap_or_else(|| answers.entry(topic.into()).or_insert_with(Answers::new).clone())
+    }
+
+    pub fn all_watched(&self) -> Vec<(Arc<str>, Arc<Answers>)> {
+        let answers = self.answers.lock();
+        let watched = answers.iter().filter(|(_, answers)| !answers.latest.is_closed());
+        watched.map(|(name, answers)| (name.clone(), answers.clone())).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use fanwire_model::{Partition, Placement};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
-use crate::backend::{Backend, Sink};
+use crate::backend::{Backend, Purpose, Sink};
 use crate::delivery::{Delivery, abandoned};
 use crate::{LogError, Record, Result};
 
@@ -32,14 +32,14 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn new(backend: Arc<dyn Backend>, sink: Box<dyn Sink>) -> Self {
-        Self {
-            sink: sink.into(),
+    pub(crate) fn new(backend: Arc<dyn Backend>, purpose: Purpose) -> Result<Self> {
+        Ok(Self {
+            sink: backend.sink(purpose)?.into(),
             backend,
             queue: Mutex::new(()),
             permits: Arc::new(Semaphore::new(BUFFER_BYTES)),
             failure: Arc::default(),
-        }
+        })
     }
 
     /// Waits for room and queues the record. If cancelled, or refused as [`LogError::TooLarge`],
@@ -78,7 +78,7 @@ impl Writer {
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        self.failure.get().is_some() || self.sink.has_died()
+        self.failure.get().is_some()
     }
 }
 

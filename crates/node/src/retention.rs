@@ -1,9 +1,11 @@
 //! Applies the config's retention to Fanwire's own Kafka topics, and reports what is not applied.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fanwire_config::ConfigWatch;
 use fanwire_log::{Log, RetentionKeeper};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch::Sender;
 use tokio::time::{sleep, timeout};
@@ -13,6 +15,8 @@ use crate::needs;
 const INTERVAL: Duration = Duration::from_secs(4);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const TOPICS_AT_ONCE: usize = 16;
+/// Of the topics that were as they should be, this many have their settings read in each pass.
+const RECHECKED_TOPICS: usize = 16;
 /// The report goes out with each heartbeat.
 const MAX_REPORTED: usize = 5;
 
@@ -39,12 +43,9 @@ pub async fn keep(
             problems: None,
         }));
         loop {
-            stream::iter(&mut topics).for_each_concurrent(TOPICS_AT_ONCE, Topic::reconcile).await;
+            pass(&mut topics).await;
             publish(&topics, &report);
             let rests = !renews && topics.iter().all(Topic::is_applied);
-            if rests {
-                log.release_checkpoints(&checkpoint_name);
-            }
             tokio::select! {
                 changed = configs.changed() => match changed {
                     Ok(()) => break,
@@ -56,6 +57,16 @@ pub async fn keep(
         // The next config can change only what this one has claimed.
         let _or_reported_later = timeout(INTERVAL, reconcile_unanswered(&mut topics)).await;
     }
+}
+
+async fn pass(topics: &mut [Topic]) {
+    let rechecked = RECHECKED_TOPICS.min(topics.len());
+    let (next, rest) = topics.split_at_mut(rechecked);
+    let are_due = join_all(rest.iter().map(Topic::is_due)).await;
+    let due = rest.iter_mut().zip(are_due).filter_map(|(topic, is_due)| is_due.then_some(topic));
+    let due = Vec::from_iter(due.chain(next));
+    stream::iter(due).for_each_concurrent(TOPICS_AT_ONCE, Topic::reconcile).await;
+    topics.rotate_left(rechecked);
 }
 
 /// Claims a topic soon after it is created.
@@ -80,6 +91,10 @@ impl Topic {
         }
     }
 
+    async fn is_due(&self) -> bool {
+        !self.is_applied() || self.keeper.must_renew().await.unwrap_or(false)
+    }
+
     fn is_applied(&self) -> bool {
         self.problems.as_ref().is_some_and(Vec::is_empty)
     }
@@ -87,7 +102,8 @@ impl Topic {
 
 fn publish(topics: &[Topic], report: &Sender<Option<String>>) {
     let problems = topics.iter().flat_map(|topic| topic.problems.iter().flatten());
-    let text = Vec::from_iter(problems.take(MAX_REPORTED).map(String::as_str)).join("; ");
+    let problems = BTreeSet::from_iter(problems.map(String::as_str));
+    let text = Vec::from_iter(problems.into_iter().take(MAX_REPORTED)).join("; ");
     let text = (!text.is_empty()).then_some(text);
     if report.send_replace(text.clone()) != text
         && let Some(text) = text

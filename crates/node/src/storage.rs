@@ -22,10 +22,9 @@ pub fn archived_streams(config: &Config) -> impl Iterator<Item = Stream> {
     journals.chain(apps)
 }
 
-/// The group that spreads a stream's archivers over the replicas.
-pub fn archiver_group(config: &Config, stream: &Stream) -> String {
-    let kind = if stream.kind == StreamKind::Journal { "raw" } else { "app" };
-    format!("{}.archive.{kind}.{}", config.prefix(), stream.name)
+/// The group that spreads the archivers over the replicas.
+pub fn archiver_group(config: &Config) -> String {
+    format!("{}.archive", config.prefix())
 }
 
 pub fn open_log(config: &Config) -> Result<Log> {

@@ -10,7 +10,7 @@ use fanwire_store::{Stream, StreamKind};
 use serde::{Deserialize, Serialize};
 
 use crate::dead_letter;
-use crate::formatter::{checkpoint_name, group_name};
+use crate::formatter::checkpoint_name;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
@@ -25,7 +25,7 @@ pub struct Leftover {
     pub topic: Option<String>,
     /// The offsets that this topic holds.
     pub messages: u64,
-    /// The consumer groups that it may have on Fanwire's Kafka, the archivers' first.
+    /// The consumer groups that it may have on Fanwire's Kafka.
     pub groups: Vec<String>,
     pub is_archived: bool,
     #[serde(skip)]
@@ -68,13 +68,18 @@ pub async fn delete(environment: &Environment, name: &str) -> Result<Leftover, R
     let mut leftovers = list(environment).await?.leftovers.into_iter();
     let unknown = || ErrorCode::NotFound.because(format!("no leftover is named `{name}`"));
     let leftover = leftovers.find(|leftover| leftover.name == name).ok_or_else(unknown)?;
-    // This fails while an archiver is still at work.
-    let (archivers, groups) = leftover.groups.split_at(1);
-    log.delete_group(&archivers[0]).await?;
+    let archivers = archiver_group(&environment.config.borrow());
+    for topic in leftover.archived.iter().map(|stream| &stream.topic).chain(&leftover.topic) {
+        let is_shared = topics_in_use(&environment.config.borrow()).contains(topic.as_str());
+        if !is_shared && log.is_worked_on(&archivers, topic).await? {
+            let why = format!("an ingest still archives {topic}: its config has `{name}`");
+            return Err(ErrorCode::Unavailable.because(why));
+        }
+    }
     for (store, stream) in store.iter().cycle().zip(&leftover.archived) {
         store.delete(stream).await.map_err(|error| ErrorCode::Unavailable.because(error))?;
     }
-    for group in groups {
+    for group in &leftover.groups {
         log.delete_group(group).await?;
     }
     if let Some(topic) = &leftover.topic {
@@ -116,10 +121,9 @@ impl Found<'_> {
         let (config, Stream { kind, name, .. }) = (self.config, stream);
         let prefix = config.prefix();
         let (name, mut groups) = match kind {
-            StreamKind::App if !config.apps.contains_key(name) => (
-                format!("app:{name}"),
-                vec![checkpoint_name(config, name), group_name(config, name)],
-            ),
+            StreamKind::App if !config.apps.contains_key(name) => {
+                (format!("app:{name}"), vec![checkpoint_name(config, name)])
+            }
             StreamKind::Journal if !config.sources.contains_key(name) => {
                 let groups = ["raw.{}.position", "source.{}", "source.{}.turn"];
                 (
@@ -132,7 +136,6 @@ impl Found<'_> {
         let connectors = config.sources.values().filter_map(|source| source.connector.as_ref());
         let in_use = Vec::from_iter(connectors.flat_map(|connector| &connector.summary.groups));
         groups.retain(|group| !in_use.contains(&group));
-        groups.insert(0, archiver_group(config, stream));
         let (topic, messages, is_archived, archived) = Default::default();
         let new = Leftover { name: name.clone(), topic, messages, groups, is_archived, archived };
         Some(self.leftovers.entry(name).or_insert(new))

@@ -1,8 +1,9 @@
-//! A message's way from the journal to an app: formatters, their stamps and checkpoints, and dead
-//! letters.
+//! A message's way from the journal to an app: dispatchers, formatters, their stamps and
+//! checkpoints, and dead letters.
 
 pub mod counts;
 pub mod dead_letter;
+mod dispatch;
 pub mod formatter;
 pub mod inspect;
 pub mod journal;

@@ -1,6 +1,9 @@
 //! From a journal entry to an expression's input, and from its results to an app's records.
 
-use fanwire_jq::{Failure, Formatted, Input, Output, Payload, PayloadFormat, Step, StoredItem};
+use bytes::Bytes;
+use fanwire_jq::{
+    App, AppProgram, Failure, Formatted, Input, Output, Payload, PayloadFormat, Step, StoredItem,
+};
 use fanwire_log::{Entry, OutputId, Record};
 use fanwire_model::Offset;
 use fanwire_model::limits::check_payload_size;
@@ -20,24 +23,22 @@ pub struct Outputs {
 
 pub fn input(entry: &Entry) -> Input {
     let Entry { record: Record { value, meta, .. }, timestamp_ms, .. } = entry;
-    Input {
-        payload: value.clone(),
-        meta: meta.clone(),
-        timestamp_ms: *timestamp_ms,
-        ..<_>::default()
-    }
+    Input { payload: value.clone(), meta: meta.clone(), timestamp_ms: *timestamp_ms, item: None }
 }
 
 /// Has an item fail by itself if it would not fit a record of `max_record_bytes`.
-pub fn within(input: Input, max_record_bytes: usize) -> Input {
-    let max_item_bytes = max_record_bytes.saturating_sub(MAX_HEADER_BYTES).try_into().ok();
-    Input { max_item_bytes, ..input }
+pub fn within(program: AppProgram, max_record_bytes: usize) -> App {
+    App { program, max_item_bytes: max_item_bytes(max_record_bytes) }
 }
 
-/// The records for the message at `offset`. Each has the `headers` that the caller needs, and is
+pub fn max_item_bytes(max_record_bytes: usize) -> Option<u32> {
+    max_record_bytes.saturating_sub(MAX_HEADER_BYTES).try_into().ok()
+}
+
+/// The records for the `message` at `offset`. Each has the `headers` that the caller needs, and is
 /// at most `max_bytes` with them.
 pub fn outputs(
-    (offset, input): (Offset, &Input),
+    (offset, message): (Offset, &Option<Bytes>),
     format: PayloadFormat,
     formatted: Result<Formatted, Failure>,
     headers: impl Fn(OutputId) -> Record,
@@ -45,7 +46,7 @@ pub fn outputs(
 ) -> Outputs {
     let record = |Output { item, nth, channel, payload }| {
         let (value, encoding) = match payload {
-            Payload::Input => (input.payload.clone(), encoding(format)),
+            Payload::Input => (message.clone(), encoding(format)),
             Payload::Json(json) => (Some(json), None),
             Payload::Delete => (None, None),
         };

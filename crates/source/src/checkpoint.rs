@@ -33,7 +33,7 @@ impl JournalSink {
     /// Tells subscribers that the source's messages may have a hole here.
     pub(super) async fn mark_gap(&self) -> fanwire_log::Result<()> {
         self.intake.counts.gaps.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        let (writer, mark) = (self.log.writer()?, Record { gap: true, ..<_>::default() });
+        let (writer, mark) = (self.log.relay_writer()?, Record { gap: true, ..<_>::default() });
         writer.append(&self.topic, 0, mark).await?.await.map(drop)
     }
 

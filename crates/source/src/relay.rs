@@ -159,7 +159,7 @@ impl<'a, U: Upstream> Relay<'a, U> {
         judged: &mut UnboundedReceiver<Pending<U::Tag>>,
         confirmed: &UnboundedSender<PendingAck<U::Tag>>,
     ) -> anyhow::Result<()> {
-        let writer = self.journal.log.writer()?;
+        let writer = self.journal.log.relay_writer()?;
         let mut left_over: VecDeque<Verdict> =
             self.window.lock().iter().map(|pending| pending.verdict.clone()).collect();
         // The write that failed goes alone, or each new failure would repeat those behind it.

@@ -1,6 +1,6 @@
 //! The archive, on MongoDB or SQLite, and its caches.
 //!
-//! [`archive()`] follows a topic into a [`Store`], and [`CachedReader`] reads snapshots and history back.
+//! [`Archiver`] follows a topic into a [`Store`], and [`CachedReader`] reads snapshots and history back.
 //! The log stays the only truth: whatever is stored says how far it has read the log, and a reader
 //! takes the rest from there.
 
@@ -26,7 +26,7 @@ mod stream;
 mod testing;
 mod truncation;
 
-pub use archiver::archive;
+pub use archiver::Archiver;
 pub use cached_reader::{CacheSettings, CacheStats, CachedReader, Rows};
 pub use endpoint::Endpoint;
 pub use error::{ReadError, StoreError};

@@ -160,14 +160,9 @@ impl Rig {
     /// Runs until the guard is dropped. Each is alone in its group, so all take every partition.
     pub fn archiver(&self) -> DropGuard {
         let (log, store, stop) = (self.log.clone(), self.store.clone(), CancellationToken::new());
-        tokio::spawn(crate::archive(
-            log,
-            store,
-            self.stream.clone(),
-            unique("group"),
-            Default::default(),
-            stop.clone(),
-        ));
+        let archiver = crate::Archiver::new(log, store, &unique("group"));
+        let (stream, stopped) = (self.stream.clone(), stop.clone());
+        tokio::spawn(async move { archiver.archive(stream, Default::default(), stopped).await });
         stop.drop_guard()
     }
 

@@ -1,7 +1,5 @@
 //! Coalescing: callers who ask the same question at once, or soon after, share one request.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 /// The last answer to a question, and when that was asked.
@@ -14,16 +12,17 @@ impl<T, E> Default for Coalesced<T, E> {
 }
 
 impl<T: Clone, E: Clone> Coalesced<T, E> {
-    /// A failure is shared only with those who were already waiting when it was asked for.
+    /// An answer that was asked for after `since`. A failure is shared only with those who were
+    /// already waiting when it was asked for.
     pub async fn get(
         &self,
-        max_age: Duration,
+        since: Instant,
         ask: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         let arrived = Instant::now();
         let mut last = self.0.lock().await;
         if let Some((asked, answer)) = &*last
-            && (*asked > arrived || answer.is_ok() && arrived - *asked < max_age)
+            && (*asked > arrived || answer.is_ok() && *asked > since)
         {
             return answer.clone();
         }

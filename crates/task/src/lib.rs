@@ -1,6 +1,8 @@
-//! Running async work: retrying it, sharing it among callers, and keeping it in step with the config.
+//! Running async work: retrying it, sharing it among callers, pacing it, and keeping it in step
+//! with the config.
 
 mod coalesced;
+mod pacer;
 mod retry;
 mod supervisor;
 
@@ -10,6 +12,7 @@ use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 pub use self::coalesced::Coalesced;
+pub use self::pacer::Pacer;
 pub use self::retry::{Backoff, retry_forever};
 pub use self::supervisor::{Prepared, Supervisor, TaskContext};
 

@@ -121,8 +121,11 @@ async fn a_journal_and_then_its_app(cluster: &mut KafkaCluster) -> Result<()> {
     frames.retain(|frame| frame != "c=1");
     assert_eq!(frames, ["gap skipped", "c=4", "c=5", "c=6"]);
 
-    feed(&ingest, &["7", "8"]).await?;
-    frames_until(&mut live, "c=8").await?;
+    // One at a time, so that the partition can be cut between them.
+    for number in ["7", "8"] {
+        feed(&ingest, &[number]).await?;
+        frames_until(&mut live, &format!("c={number}")).await?;
+    }
     // What is lost from past the checkpoint is simply written again, with no mark.
     let group = format!("{}.formatted.all", stack.prefix);
     eventually(PATIENCE, async || {

@@ -1,7 +1,7 @@
 //! What the API does, whichever protocol asked.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -55,7 +55,7 @@ struct HttpSource {
 struct TopicWriter {
     topic: String,
     log: Log,
-    publisher: OnceLock<Publisher>,
+    publisher: Publisher,
 }
 
 impl Publishing {
@@ -70,7 +70,7 @@ impl Publishing {
         let apps = config.apps.iter().map(|(name, app)| {
             let kept = before.and_then(|before| before.apps.get(name).cloned());
             let kept = kept.filter(|writer| writer.topic == app.topic.name);
-            let new = || Arc::new(TopicWriter::new(log, &app.topic, app.formatter.is_none()));
+            let new = || Arc::new(TopicWriter::new(log, &app.topic));
             (name.clone(), kept.unwrap_or_else(new))
         });
         let sources = config.sources.iter().map(|(name, source)| {
@@ -81,7 +81,7 @@ impl Publishing {
                     Arc::new(HttpSource {
                         program: source.program.clone(),
                         intake: Intake::new(name, &source.program, meters.sources.of(name)),
-                        journal: TopicWriter::new(log, &source.journal, true),
+                        journal: TopicWriter::new(log, &source.journal),
                         opened,
                     })
                 })
@@ -90,7 +90,7 @@ impl Publishing {
         });
         let dead_letters = match before {
             Some(before) => before.dead_letters.clone(),
-            None => Arc::new(TopicWriter::new(log, &config.dead_letters, false)),
+            None => Arc::new(TopicWriter::new(log, &config.dead_letters)),
         };
         Self { apps: apps.collect(), sources: sources.collect(), dead_letters }
     }
@@ -232,23 +232,12 @@ impl Change {
 }
 
 impl TopicWriter {
-    /// A publisher costs threads and connections, and takes a moment to start. So only a writer
-    /// that is expected to be used gets one ahead of its first message.
-    fn new(log: &Log, topic: &Topic, expects_use: bool) -> Self {
-        let publisher = expects_use.then(|| log.publisher()).map(OnceLock::from);
-        Self {
-            topic: topic.name.clone(),
-            log: log.clone(),
-            publisher: publisher.unwrap_or_default(),
-        }
+    fn new(log: &Log, topic: &Topic) -> Self {
+        Self { topic: topic.name.clone(), log: log.clone(), publisher: log.publisher() }
     }
 
     fn max_record_bytes(&self) -> usize {
         self.log.max_record_bytes(&self.topic)
-    }
-
-    fn publisher(&self) -> &Publisher {
-        self.publisher.get_or_init(|| self.log.publisher())
     }
 
     /// Returns once all the records are durable, with a placement for each.
@@ -257,7 +246,7 @@ impl TopicWriter {
             if records.is_empty() {
                 return Ok(Vec::new());
             }
-            let receipts = self.publisher().publish_all(&self.topic, records).await?;
+            let receipts = self.publisher.publish_all(&self.topic, records).await?;
             let mut placements = Vec::with_capacity(receipts.len());
             for receipt in receipts {
                 placements.push(receipt.await?);

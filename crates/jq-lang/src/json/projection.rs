@@ -25,7 +25,7 @@ impl Projection {
     }
 
     /// How many members it names, at all levels.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         let Self::Members(members) = self else { return 0 };
         members.iter().map(|(_, inner)| 1 + inner.size()).sum()
     }

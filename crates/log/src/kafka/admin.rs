@@ -1,6 +1,8 @@
-//! Topics and their offsets, all through one client.
+//! Topics and their offsets, all through one client, and many to a request.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fanwire_model::{Offset, Partition, Position, TopicSpec};
@@ -9,6 +11,7 @@ use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 use rdkafka::{ClientConfig, Offset as KafkaOffset, TopicPartitionList};
 
 use super::KafkaSettings;
+use super::batcher::Batcher;
 use super::contacts::Contacts;
 use super::native::{Description, Requests};
 use crate::backend::{Bounds, TopicSettings};
@@ -23,7 +26,14 @@ pub struct Admin {
     client: Mutex<Client>,
     timeout: Duration,
     contacts: Mutex<Contacts>,
+    descriptions: Batcher<(), String, Description>,
+    /// By their partitions' leaders, so that a silent broker holds up only its own topics.
+    bounds: Batcher<BTreeSet<Option<i32>>, Partitions, Vec<Bounds>>,
+    /// As last described. Keyed by the topics of the configuration: clients cannot add to it.
+    leaders: Mutex<HashMap<String, Vec<Option<i32>>>>,
 }
+
+type Partitions = (String, Range<Partition>);
 
 struct Client {
     requests: Requests,
@@ -34,35 +44,58 @@ impl Admin {
     pub fn new(settings: &KafkaSettings, timeout: Duration) -> Result<Self> {
         let config = settings.for_admin();
         let client = Client { requests: Requests::new(&config, timeout)?, failing_since: None };
-        Ok(Self { config, client: client.into(), timeout, contacts: Mutex::new(Contacts::new()) })
+        let (client, contacts) = (client.into(), Contacts::new().into());
+        let (descriptions, bounds, leaders) = Default::default();
+        Ok(Self { config, client, timeout, contacts, descriptions, bounds, leaders })
     }
 
     pub fn requests(&self) -> Requests {
         self.client.lock().requests.clone()
     }
 
+    pub async fn describe(self: &Arc<Self>, topic: &str) -> Result<Description> {
+        let admin = self.clone();
+        self.descriptions.ask((), topic.into(), move |all| admin.clone().describe_all(all)).await
+    }
+
     /// Two brokers are asked. One that has just thawed still names itself the leader of partitions
     /// that have moved on without it, and would then be asked where they end.
-    pub async fn describe(&self, topic: &str) -> Result<Description> {
+    async fn describe_all(
+        self: Arc<Self>,
+        topics: Vec<String>,
+    ) -> Result<Vec<Result<Description>>> {
         let (broker, witness) = {
             let mut contacts = self.contacts.lock();
             (contacts.current(), contacts.witness())
         };
-        let second_opinion = async { self.ask(topic, Some(witness?)).await.ok() };
-        let (answer, second_opinion) = tokio::join!(self.ask(topic, broker), second_opinion);
-        let (answer, mut contacts) = (answer?, self.contacts.lock());
-        if second_opinion.is_some_and(|other| are_at_odds(&answer, &other)) {
-            broker.into_iter().chain(witness).for_each(|either| contacts.forget(either));
-            return Err(LogError::Unavailable(format!("the leaders of {topic} are changing")));
-        }
-        contacts.learn(&answer.brokers_in_sync);
-        Ok(answer)
+        let distinct = Vec::from_iter(BTreeSet::from_iter(topics.iter().map(String::as_str)));
+        let second_opinions = async { self.ask(&distinct, Some(witness?)).await.ok() };
+        let (answers, second_opinions) = tokio::join!(self.ask(&distinct, broker), second_opinions);
+        let (answers, second_opinions) = (answers?, second_opinions.unwrap_or_default());
+        let (mut contacts, mut leaders) = (self.contacts.lock(), self.leaders.lock());
+        let judge = |topic: String| {
+            leaders.remove(&topic);
+            let answer = answers.get(&topic).ok_or_else(|| unanswered(&topic))?.clone()?;
+            if matches!(second_opinions.get(&topic), Some(Ok(other)) if are_at_odds(&answer, other))
+            {
+                broker.into_iter().chain(witness).for_each(|either| contacts.forget(either));
+                return Err(LogError::Unavailable(format!("the leaders of {topic} are changing")));
+            }
+            contacts.learn(&answer.brokers_in_sync);
+            leaders.insert(topic, answer.leaders.clone());
+            Ok(answer)
+        };
+        Ok(topics.into_iter().map(judge).collect())
     }
 
-    async fn ask(&self, topic: &str, broker: Option<i32>) -> Result<Description> {
-        let answer = self.requests().describe_topic(topic, broker).await;
+    async fn ask(
+        &self,
+        topics: &[&str],
+        broker: Option<i32>,
+    ) -> Result<HashMap<String, Result<Description>>> {
+        let answer = self.requests().describe_topics(topics, broker).await;
         let mut client = self.client.lock();
-        if !answer.as_ref().is_err_and(LogError::is_unavailable) {
+        if answer.is_ok() {
             client.failing_since = None;
             return answer;
         }
@@ -76,18 +109,48 @@ impl Admin {
         answer
     }
 
-    pub async fn bounds(&self, topic: &str, partitions: Range<Partition>) -> Result<Vec<Bounds>> {
-        let (starts, ends) = tokio::try_join!(
-            self.offsets(topic, partitions.clone(), KafkaOffset::Beginning),
-            self.offsets(topic, partitions, KafkaOffset::End),
-        )?;
-        // The end comes with the epoch of the leader that answered.
-        let bounds = |(start, end): (Position, Position)| Bounds {
-            start: start.next,
-            end: end.next.max(start.next),
-            leader_epoch: end.leader_epoch,
+    pub async fn bounds(
+        self: &Arc<Self>,
+        topic: &str,
+        partitions: Range<Partition>,
+    ) -> Result<Vec<Bounds>> {
+        let leaders = self.leaders.lock().get(topic).map_or_else(BTreeSet::new, |leaders| {
+            partitions.clone().map(|at| leaders.get(at as usize).copied().flatten()).collect()
+        });
+        let (admin, question) = (self.clone(), (topic.into(), partitions));
+        self.bounds.ask(leaders, question, move |all| admin.clone().all_bounds(all)).await
+    }
+
+    async fn all_bounds(
+        self: Arc<Self>,
+        wanted: Vec<Partitions>,
+    ) -> Result<Vec<Result<Vec<Bounds>>>> {
+        let places = wanted.iter().flat_map(|(topic, all)| all.clone().map(move |at| (topic, at)));
+        let distinct = BTreeSet::from_iter(places);
+        let list = async |which| {
+            let mut list = TopicPartitionList::with_capacity(distinct.len());
+            for (topic, partition) in &distinct {
+                list.add_partition(topic, partition.cast_signed());
+            }
+            list.set_all_offsets(which)?;
+            self.requests().list_offsets(list).await
         };
-        Ok(starts.into_iter().zip(ends).map(bounds).collect())
+        let (starts, ends) =
+            tokio::try_join!(list(KafkaOffset::Beginning), list(KafkaOffset::End))?;
+        let bounds = |place: (String, Partition)| {
+            let [start, end] = [&starts, &ends].map(|found| -> Result<Position> {
+                let (topic, partition) = &place;
+                let leaderless = || format!("partition {partition} of {topic} has no leader");
+                let found = found.get(&place).ok_or_else(|| unanswered(topic))?.clone()?;
+                found.ok_or_else(|| LogError::Unavailable(leaderless()))
+            });
+            // The end comes with the epoch of the leader that answered.
+            let (start, Position { next: end, leader_epoch }) = (start?.next, end?);
+            Ok(Bounds { start, end: end.max(start), leader_epoch })
+        };
+        let answer =
+            |(topic, all): &Partitions| all.clone().map(|at| bounds((topic.clone(), at))).collect();
+        Ok(wanted.iter().map(answer).collect())
     }
 
     pub async fn offset_at(
@@ -102,24 +165,8 @@ impl Admin {
             partition.cast_signed(),
             KafkaOffset::Offset(timestamp_ms),
         )?;
-        Ok(self.requests().list_offsets(wanted).await?.remove(&partition).map(|found| found.next))
-    }
-
-    async fn offsets(
-        &self,
-        topic: &str,
-        partitions: Range<Partition>,
-        which: KafkaOffset,
-    ) -> Result<Vec<Position>> {
-        let mut wanted = TopicPartitionList::new();
-        for partition in partitions.clone() {
-            wanted.add_partition_offset(topic, partition.cast_signed(), which)?;
-        }
-        let found = self.requests().list_offsets(wanted).await?;
-        let leaderless = |partition| format!("partition {partition} of {topic} has no leader");
-        partitions
-            .map(|at| found.get(&at).copied().ok_or_else(|| LogError::Unavailable(leaderless(at))))
-            .collect()
+        let found = self.requests().list_offsets(wanted).await?.into_values().next();
+        Ok(found.ok_or_else(|| unanswered(topic))??.map(|found| found.next))
     }
 
     /// A refusal comes as a topic with no settings.
@@ -149,6 +196,10 @@ impl Admin {
         });
         Some(risks.collect())
     }
+}
+
+fn unanswered(topic: &str) -> LogError {
+    LogError::Unavailable(format!("Kafka's answer leaves out {topic}"))
 }
 
 /// A broker that has yet to hear of a new topic or partition is only late, not wrong.

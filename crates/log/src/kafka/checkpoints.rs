@@ -1,99 +1,163 @@
 //! Checkpoints, as the committed offsets of consumer groups that have no members.
 //!
-//! Each group has a consumer of its own. The admin client could serve them all, but librdkafka
-//! aborts the process if such a request times out while it is waiting for a coordinator.
+//! One client serves all the groups. It can neither give up a request nor forget a coordinator that
+//! has moved, so in either case it is closed, and the next request makes another.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::thread;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use fanwire_model::Offset;
+use fanwire_model::Partition;
 use parking_lot::Mutex;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
-use tokio::sync::oneshot;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::KafkaSettings;
-use super::diagnostics::Diagnostics;
-use super::native::Detached;
+use super::batcher::Batcher;
+use super::diagnostics::report_event;
+use super::native::{Committed, Consumer, OffsetError};
 use crate::backend::CheckpointKey;
 use crate::{Checkpoint, LogError, Result};
 
 const VERSION: &str = "1";
-const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MIN_CLIENT_LIFETIME: Duration = Duration::from_millis(500);
+const CLOSE_IDLE_AFTER: Duration = Duration::from_secs(30);
 
-type Client = BaseConsumer<Diagnostics>;
-
-/// Locked until a request ends, even if its caller has given up, so that an old save cannot
-/// overtake a newer one and threads cannot pile up.
-type Group = Arc<tokio::sync::Mutex<Detached<Client>>>;
+/// A group's name, and whether the request saves.
+type Kind = (String, bool);
+/// A topic and a partition.
+type Place = (String, Partition);
 
 pub struct Checkpoints {
     settings: Arc<KafkaSettings>,
-    /// Keyed by the workers of the configuration: clients cannot add to it.
-    groups: Mutex<HashMap<String, Group>>,
+    client: Mutex<Weak<Client>>,
+    batcher: Batcher<Kind, (Place, Option<Committed>), Option<Committed>>,
+}
+
+struct Client {
+    consumer: Consumer,
+    created: Instant,
+    used: Notify,
+    closed: CancellationToken,
 }
 
 impl Checkpoints {
-    pub fn new(settings: Arc<KafkaSettings>) -> Self {
-        Self { settings, groups: Mutex::default() }
+    pub fn new(settings: Arc<KafkaSettings>) -> Arc<Self> {
+        let (client, batcher) = Default::default();
+        Arc::new(Self { settings, client, batcher })
     }
 
-    pub async fn load(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
-        let mut wanted = TopicPartitionList::new();
-        wanted.add_partition(key.topic, key.partition.cast_signed());
-        let request = |client: &Client| Ok(client.committed_offsets(wanted, LOAD_TIMEOUT)?);
-        let found = self.request(key.name, request).await?;
-        let found = found.find_partition(key.topic, key.partition.cast_signed());
-        let found = found.ok_or_else(|| LogError::missing_partition(key.topic, key.partition))?;
-        found.error()?;
-        let KafkaOffset::Offset(offset) = found.offset() else { return Ok(None) };
-        let state = state_of(key.name, found.metadata())?.to_owned();
-        Ok(Some(Checkpoint { offset: offset as Offset, state }))
+    pub async fn load(self: &Arc<Self>, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
+        let Some((offset, metadata)) = self.ask(key, None).await? else { return Ok(None) };
+        Ok(Some(Checkpoint { offset, state: state_of(key.name, &metadata)?.to_owned() }))
     }
 
-    pub async fn save(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()> {
-        let mut commit = TopicPartitionList::new();
+    pub async fn save(
+        self: &Arc<Self>,
+        key: CheckpointKey<'_>,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
+        let committed = (checkpoint.offset, format!("{VERSION}:{}", checkpoint.state));
+        self.ask(key, Some(committed)).await.map(drop)
+    }
+
+    async fn ask(
+        self: &Arc<Self>,
+        CheckpointKey { name, topic, partition }: CheckpointKey<'_>,
+        save: Option<Committed>,
+    ) -> Result<Option<Committed>> {
+        let (this, kind) = (self.clone(), (name.to_owned(), save.is_some()));
+        let question = ((topic.to_owned(), partition), save);
+        self.batcher
+            .ask(kind.clone(), question, move |all| this.clone().request(kind.clone(), all))
+            .await
+    }
+
+    async fn request(
+        self: Arc<Self>,
+        (group, saves): Kind,
+        questions: Vec<(Place, Option<Committed>)>,
+    ) -> Result<Vec<Result<Option<Committed>>>> {
+        let mut list = TopicPartitionList::new();
+        // Of two saves to one place, the later counts.
+        for ((topic, partition), save) in
+            BTreeMap::from_iter(questions.iter().map(|(at, it)| (at, it)))
         {
-            let mut element = commit.add_partition(key.topic, key.partition.cast_signed());
-            element.set_offset(KafkaOffset::Offset(checkpoint.offset.cast_signed()))?;
-            element.set_metadata(format!("{VERSION}:{}", checkpoint.state));
+            let mut element = list.add_partition(topic, partition.cast_signed());
+            if let Some((offset, metadata)) = save {
+                element.set_offset(KafkaOffset::Offset(offset.cast_signed()))?;
+                element.set_metadata(metadata);
+            }
         }
-        self.request(key.name, move |client| Ok(client.commit(&commit, CommitMode::Sync)?)).await
-    }
-
-    pub fn release(&self, name: &str) {
-        self.groups.lock().remove(name);
-    }
-
-    /// Blocks on a thread that no runtime waits for, since a commit takes no timeout.
-    async fn request<T: Send + 'static>(
-        &self,
-        name: &str,
-        request: impl FnOnce(&Client) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let client = self.group(name)?.lock_owned().await;
-        let (reply, answer) = oneshot::channel();
-        let run = move || {
-            let _nobody_is_waiting = reply.send(request(&client));
-            // Hands the client's diagnostics to its context.
-            while client.poll(Duration::from_millis(1)).is_some() {}
+        let client = self.client(&group)?;
+        let request = async {
+            let Client { consumer, .. } = &*client;
+            if saves {
+                consumer.commit(&group, list).await
+            } else {
+                consumer.list_offsets(&group, list).await
+            }
         };
-        let thread = thread::Builder::new().name("log-checkpoint".into());
-        thread.spawn(run).map_err(LogError::unavailable)?;
-        answer.await.map_err(LogError::unavailable)?
+        let Some(Ok(answers)) = client.closed.run_until_cancelled(timeout(TIMEOUT, request)).await
+        else {
+            client.closed.cancel();
+            return Err(LogError::Unavailable(format!("Kafka: group {group} does not answer")));
+        };
+        let answers = answers?;
+        if has_moved(&answers) {
+            sleep_until(client.created + MIN_CLIENT_LIFETIME).await;
+            client.closed.cancel();
+        }
+        let refusal = |code| LogError::Unavailable(format!("Kafka: group {group}: {code}"));
+        let answers = answers.map_err(refusal)?;
+        let answer = |(place, _): &(Place, _)| match answers.get(place) {
+            Some(answer) => answer.clone().map_err(refusal),
+            None => Err(LogError::missing_partition(&place.0, place.1)),
+        };
+        Ok(questions.iter().map(answer).collect())
     }
 
-    fn group(&self, name: &str) -> Result<Group> {
-        let mut groups = self.groups.lock();
-        if let Some(group) = groups.get(name) {
-            return Ok(group.clone());
+    /// A client needs some group to call its own, and takes the first that it is asked about.
+    fn client(&self, group: &str) -> Result<Arc<Client>> {
+        let mut current = self.client.lock();
+        if let Some(client) = current.upgrade().filter(|client| !client.closed.is_cancelled()) {
+            client.used.notify_one();
+            return Ok(client);
         }
-        let client: Client = self.settings.for_group(name).create_with_context(Diagnostics)?;
-        let group = Arc::new(Detached::new(client).into());
-        Ok(groups.entry(name.to_owned()).or_insert(group).clone())
+        let consumer = Consumer::new(&self.settings.for_group(group))?;
+        let (used, closed) = Default::default();
+        let client = Arc::new(Client { consumer, created: Instant::now(), used, closed });
+        *current = Arc::downgrade(&client);
+        tokio::spawn(client.clone().keep_open());
+        Ok(client)
     }
+}
+
+impl Client {
+    async fn keep_open(self: Arc<Self>) {
+        let events = &self.consumer.main_queue;
+        loop {
+            std::iter::from_fn(|| events.poll()).for_each(|event| report_event(&event.kind()));
+            tokio::select! {
+                () = self.used.notified() => {}
+                () = self.closed.cancelled() => return,
+                () = sleep(CLOSE_IDLE_AFTER) => return self.closed.cancel(),
+            }
+        }
+    }
+}
+
+/// Whether the broker that was asked is not the group's coordinator.
+fn has_moved<T>(answers: &Result<HashMap<Place, Result<T, OffsetError>>, OffsetError>) -> bool {
+    let of_partitions = answers.iter().flat_map(HashMap::values).filter_map(|it| it.as_ref().err());
+    of_partitions.chain(answers.as_ref().err()).any(|code| {
+        use RDKafkaErrorCode::{BrokerTransportFailure, CoordinatorNotAvailable, NotCoordinator};
+        matches!(code, NotCoordinator | CoordinatorNotAvailable | BrokerTransportFailure)
+    })
 }
 
 fn state_of<'a>(name: &str, metadata: &'a str) -> Result<&'a str> {

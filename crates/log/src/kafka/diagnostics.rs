@@ -7,6 +7,8 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
 
+use super::native::EventKind;
+
 /// The syslog level of a warning. Lower ones are worse.
 pub const WARNING: i32 = 4;
 
@@ -17,6 +19,15 @@ pub fn report(level: i32, facility: &str, text: &str) {
         tracing::warn!(target: "kafka", "{text}");
     } else {
         tracing::debug!(target: "kafka", facility, "{text}");
+    }
+}
+
+/// Reports a log line or a client's error, and nothing else.
+pub fn report_event(event: &EventKind<'_>) {
+    match event {
+        EventKind::Log { level, facility, text } => report(*level, facility, text),
+        EventKind::ClientError { reason, .. } => report(WARNING, "ERROR", reason),
+        _ => {}
     }
 }
 

@@ -1,7 +1,9 @@
 //! The log on Kafka.
 
 mod admin;
+mod batcher;
 mod checkpoints;
+mod consumers;
 mod contacts;
 mod creation;
 mod deletion;
@@ -10,6 +12,7 @@ mod foreign;
 mod group;
 #[allow(unsafe_code)]
 mod native;
+mod producer;
 mod scanner;
 mod send_window;
 mod settings;
@@ -25,25 +28,30 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fanwire_model::{Offset, Partition, TopicSpec};
 use rdkafka::error::KafkaError;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 use tokio::task::spawn_blocking;
 
 use self::admin::Admin;
 use self::checkpoints::Checkpoints;
+use self::consumers::Consumers;
 pub use self::creation::{Creation, DEFAULT_REPLICATION};
 pub use self::group::await_groups_left;
 use self::scanner::KafkaScanner;
 pub use self::settings::KafkaSettings;
-use self::sink::KafkaSink;
 use self::size_limits::SizeLimits;
 pub use self::survey::{Survey, TopicState};
 pub(crate) use self::topic_settings::{AGE, Limit, SIZE};
 pub use self::topic_settings::{TopicSetting, topic_settings};
-use crate::backend::{Access, Backend, Bounds, CheckpointKey, Scanner, Shape, Sink, TopicSettings};
-use crate::{Checkpoint, LogError, Membership, Result};
+use crate::backend::{
+    Access, Backend, Bounds, CheckpointKey, Purpose, Scanner, Shape, Sink, TopicSettings,
+};
+use crate::group::{Member, Members, Subscriptions};
+use crate::{Checkpoint, LogError, Result};
 
 /// Short, so that a caller has time to try another broker after meeting a frozen one.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The consumers that followers share.
+const FOLLOWING_CONSUMERS: usize = 8;
 
 /// Whose records are read, and so whether their headers are Fanwire's to obey.
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +65,9 @@ pub(crate) struct Kafka {
     settings: Arc<KafkaSettings>,
     admin: Arc<Admin>,
     size_limits: SizeLimits,
-    checkpoints: Checkpoints,
+    checkpoints: Arc<Checkpoints>,
+    following: Arc<Consumers>,
+    producers: Arc<sink::Shared>,
     has_its_brokers: OnceCell<()>,
 }
 
@@ -69,6 +79,8 @@ impl Kafka {
         let checkpoints = Checkpoints::new(settings.clone());
         let size_limits = SizeLimits::new(admin.clone());
         Ok(Self {
+            following: Consumers::new(settings.for_scanner(Access::Following), FOLLOWING_CONSUMERS),
+            producers: sink::Shared::new(settings.for_producer(), size_limits.clone()),
             owner,
             admin,
             size_limits,
@@ -89,7 +101,6 @@ impl Kafka {
                     "waiting for more brokers, or for consumer groups to work: {error}"
                 ))
             })?;
-            self.checkpoints.release(key.name);
             Ok(())
         };
         self.has_its_brokers.get_or_try_init(ask).await.copied()
@@ -138,7 +149,6 @@ impl Backend for Kafka {
     }
 
     async fn delete_group(&self, name: &str) -> Result<()> {
-        self.checkpoints.release(name);
         deletion::delete_group(self.admin.requests(), name).await
     }
 
@@ -167,17 +177,38 @@ impl Backend for Kafka {
         self.admin.offset_at(topic, partition, timestamp_ms).await
     }
 
-    async fn scanner(&self, access: Access) -> Result<Box<dyn Scanner>> {
-        let (config, owner) = (self.settings.for_scanner(access), self.owner);
-        Ok(Box::new(spawn_blocking(move || KafkaScanner::new(&config, access, owner)).await??))
+    fn scanner(&self, access: Access) -> Box<dyn Scanner> {
+        let consumers = match access {
+            Access::Following => self.following.clone(),
+            // A seek waits for the consumer's fetch in flight, so it must not be another's.
+            Access::Random => Consumers::new(self.settings.for_scanner(access), 1),
+        };
+        Box::new(KafkaScanner::new(consumers, access, self.owner))
     }
 
-    fn sink(&self) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(KafkaSink::new(&self.settings.for_producer(), self.size_limits.clone())?))
+    fn sink(&self, purpose: Purpose) -> Result<Box<dyn Sink>> {
+        let producers = match purpose {
+            Purpose::Publishing | Purpose::Working => self.producers.clone(),
+            Purpose::Relaying => {
+                sink::Shared::new(self.settings.for_producer(), self.size_limits.clone())
+            }
+        };
+        Ok(Box::new(producers.sink()?))
     }
 
-    fn join(&self, group: &str, topic: &str) -> Membership {
-        group::join(self.settings.for_group(group), topic.to_owned())
+    fn join(
+        &self,
+        group: &str,
+        topics: watch::Receiver<Subscriptions>,
+    ) -> watch::Receiver<Members> {
+        group::join(self.settings.for_member(group), group.to_owned(), topics)
+    }
+
+    async fn members(&self, group: &str) -> Result<Vec<Member>> {
+        let (requests, group) = (self.admin.requests(), group.to_owned());
+        let list =
+            move || native::members(requests.client().inner(), &group, group::LISTING_TIMEOUT);
+        spawn_blocking(list).await?
     }
 
     async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {
@@ -186,10 +217,6 @@ impl Backend for Kafka {
 
     async fn save_checkpoint(&self, key: CheckpointKey<'_>, checkpoint: &Checkpoint) -> Result<()> {
         self.checkpoints.save(key, checkpoint).await
-    }
-
-    fn release_checkpoints(&self, name: &str) {
-        self.checkpoints.release(name);
     }
 }
 

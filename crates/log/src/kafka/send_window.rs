@@ -32,7 +32,7 @@ pub struct SendWindow<T> {
     wave_records: usize,
     /// The topic's limit, which a wave keeps to, since it may become one batch.
     pub max_wave_bytes: usize,
-    /// With their sizes. Bounded by the writer's room, and empty while nothing is in flight.
+    /// With their sizes. Bounded by the writers' room, and empty while nothing is in flight.
     held: VecDeque<(T, usize)>,
 }
 
@@ -63,17 +63,40 @@ impl<T> SendWindow<T> {
         None
     }
 
-    /// Notes one confirmation, and returns what is to be sent now, in order.
-    pub fn confirm(&mut self, now: Instant) -> Vec<T> {
+    /// Notes one confirmation.
+    pub fn confirm(&mut self) {
         (self.in_flight, self.is_known) = (self.in_flight.saturating_sub(1), true);
+    }
+
+    /// Notes that the next wave goes through another producer. Nothing more joins this one.
+    pub fn change_producer(&mut self) {
+        self.is_known = false;
+    }
+
+    /// Notes that what was in flight has failed.
+    pub fn fail(&mut self) {
+        (self.in_flight, self.is_known) = (0, false);
+    }
+
+    /// What is to be sent now, in order. Items that are no longer wanted are dropped.
+    pub fn release(&mut self, now: Instant, is_wanted: impl Fn(&T) -> bool) -> Vec<T> {
         let mut wave = Vec::new();
-        while let Some(&(_, size_bytes)) = self.held.front()
-            && (self.in_flight == 0 || !wave.is_empty() && self.has_room(size_bytes))
-        {
+        loop {
+            self.discard(&is_wanted);
+            let Some(&(_, size_bytes)) = self.held.front() else { return wave };
+            if self.in_flight > 0
+                && (wave.is_empty() || !self.is_known || !self.has_room(size_bytes))
+            {
+                return wave;
+            }
             self.count(size_bytes, now);
             wave.extend(self.held.pop_front().map(|(item, _)| item));
         }
-        wave
+    }
+
+    /// Drops the oldest held items, up to one that is wanted.
+    pub fn discard(&mut self, is_wanted: impl Fn(&T) -> bool) {
+        while self.held.pop_front_if(|(item, _)| !is_wanted(item)).is_some() {}
     }
 
     /// The bytes of the records in the last wave, and how many they were.
@@ -99,14 +122,32 @@ impl<T> SendWindow<T> {
 mod tests {
     use super::*;
 
+    fn confirm(window: &mut SendWindow<u32>, now: Instant) -> Vec<u32> {
+        window.confirm();
+        window.release(now, |_| true)
+    }
+
+    #[test]
+    fn after_a_failure_what_is_still_wanted_begins_with_one_record_alone() {
+        let now = Instant::now();
+        let mut window = SendWindow::new(now);
+        assert_eq!(
+            [1, 2, 3, 4].map(|item| window.admit(item, 1, now)),
+            [Some(1), None, None, None]
+        );
+        window.fail();
+        assert_eq!(window.release(now, |&item| item > 2), [3]);
+        assert_eq!(confirm(&mut window, now), [4]);
+    }
+
     #[test]
     fn one_record_goes_first_and_again_after_a_silence() {
         let now = Instant::now();
         let mut window = SendWindow::new(now);
         assert_eq!([1, 2, 3].map(|item| window.admit(item, 1, now)), [Some(1), None, None]);
-        assert_eq!(window.confirm(now), [2, 3]);
+        assert_eq!(confirm(&mut window, now), [2, 3]);
         assert_eq!(window.admit(4, 1, now), Some(4));
-        assert!((2..=4).all(|_| window.confirm(now).is_empty()));
+        assert!((2..=4).all(|_| confirm(&mut window, now).is_empty()));
         assert_eq!([5, 6].map(|item| window.admit(item, 1, now + REMEMBERED_FOR)), [Some(5), None]);
     }
 
@@ -115,12 +156,15 @@ mod tests {
         let (now, late) = (Instant::now(), Instant::now() + 10 * BOARDING_TIME);
         let mut window = SendWindow::new(now);
         window.admit(0, 1, now);
-        window.confirm(now);
+        confirm(&mut window, now);
         assert!((1..=10).all(|item| window.admit(item, 1, now).is_some()));
         assert!((11..=14).all(|item| window.admit(item, WAVE_BYTES / 3, late).is_none()));
-        assert!((1..10).all(|_| window.confirm(late).is_empty()));
+        assert!((1..10).all(|_| confirm(&mut window, late).is_empty()));
         assert_eq!(window.admit(15, 1, late), None);
-        assert_eq!(window.confirm(late), [11, 12]);
-        assert_eq!([window.confirm(late), window.confirm(late)], [vec![], vec![13, 14, 15]]);
+        assert_eq!(confirm(&mut window, late), [11, 12]);
+        assert_eq!(
+            [confirm(&mut window, late), confirm(&mut window, late)],
+            [vec![], vec![13, 14, 15]]
+        );
     }
 }

@@ -52,7 +52,7 @@ const PRODUCER_FIXED: Properties = &[
     ("queue.buffering.max.kbytes", "1048576"),
 ];
 
-/// A consumer holds its queue and one more response from each broker: about 8 MiB with one.
+/// A scanner holds its queue and its part of one more response from each broker.
 const SCANNER_DEFAULTS: Properties = &[
     ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "20000"),
@@ -73,19 +73,18 @@ const SCANNER_FIXED: Properties = &[
 /// A seek waits for the request in flight, and the end is reported only once one comes back empty.
 const RANDOM_ACCESS: Properties = &[("fetch.wait.max.ms", "5"), ("fetch.min.bytes", "1")];
 
-const BULK_ACCESS: Properties = &[("fetch.wait.max.ms", "200"), ("fetch.min.bytes", "262144")];
-
-const GROUP_DEFAULTS: Properties = &[
-    ("session.timeout.ms", "6000"),
-    ("heartbeat.interval.ms", "1000"),
-    ("topic.metadata.refresh.interval.ms", "3000"),
-];
+const GROUP_DEFAULTS: Properties =
+    &[("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "1000")];
 
 const GROUP_FIXED: Properties = &[
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "range"),
     ("enable.auto.commit", "false"),
 ];
+
+/// Ends the `client.id` of a member that shares its topics. Release 0.1.0 does not: whoever Kafka
+/// gives a topic's first partition reads them all. With this, that is never a member that shares.
+pub(super) const SHARING_SUFFIX: &str = ".shared";
 
 /// Refused along with the fixed ones.
 const RESERVED: &[&str] = &[
@@ -137,7 +136,6 @@ impl KafkaSettings {
         let mut config = self.config(SCANNER_DEFAULTS, SCANNER_FIXED);
         match access {
             Access::Following => {}
-            Access::Bulk => set_all(&mut config, BULK_ACCESS),
             Access::Random => set_all(&mut config, RANDOM_ACCESS),
         }
         // The scanner learns from these lines which life of a topic it is reading.
@@ -149,6 +147,13 @@ impl KafkaSettings {
     pub(super) fn for_group(&self, group: &str) -> ClientConfig {
         let mut config = self.config(GROUP_DEFAULTS, GROUP_FIXED);
         config.set("group.id", group);
+        config
+    }
+
+    pub(super) fn for_member(&self, group: &str) -> ClientConfig {
+        let mut config = self.for_group(group);
+        let id = format!("{}{SHARING_SUFFIX}", config.get("client.id").unwrap_or_default());
+        config.set("client.id", id);
         config
     }
 

@@ -1,20 +1,22 @@
-//! One idempotent producer, and the thread that hears its confirmations.
+//! Writing for any number of writers and topics, through one producer.
+//!
+//! A topic that is merely stuck holds up no other, since each partition has its own send window.
+//! But a record that Kafka refuses is the end of its producer. That one is then retired: it is
+//! given nothing new, and closes once the other partitions have their answers. The topic at fault
+//! goes through a second producer for a while, where it can disturb only its like.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use fanwire_model::{Offset, Partition, Placement};
+use fanwire_model::{Partition, Placement};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Message};
 
-use super::diagnostics::Diagnostics;
+use super::producer::{Listener, Producer, ProducerId};
 use super::send_window::SendWindow;
 use super::size_limits::SizeLimits;
 use crate::backend::Sink;
@@ -22,54 +24,83 @@ use crate::delivery::Delivery;
 use crate::headers::{self, Seal};
 use crate::{LogError, Record, Result};
 
-/// How soon the producer is closed after it is dropped or has failed. Confirmations do not wait.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const QUARANTINE: Duration = Duration::from_secs(30);
+/// How long a retired producer waits for answers.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct KafkaSink(Arc<Shared>);
-
-struct Shared {
-    limits: SizeLimits,
-    /// Emptied by the polling thread, which alone destroys the producer, since that blocks.
-    open_producer: Mutex<Option<OpenProducer>>,
-    closing: AtomicBool,
-    /// As when the producer starts before it has been given its ACLs.
-    has_died: AtomicBool,
+/// One writer's way to the producers.
+pub struct KafkaSink {
+    shared: Arc<Shared>,
+    /// Its records that are still held are abandoned along with this.
+    is_open: Arc<()>,
+    opened_at: Instant,
 }
 
-struct OpenProducer {
-    producer: Arc<BaseProducer<Confirmations>>,
-    windows: HashMap<String, HashMap<Partition, SendWindow<Outgoing>>>,
+/// Dropping it abandons all that is unconfirmed.
+pub struct Shared {
+    limits: SizeLimits,
+    state: Mutex<State>,
+}
+
+struct State {
+    producers: Producers,
+    /// Keyed by the topics of the configuration: clients cannot add to it.
+    topics: HashMap<String, HashMap<Partition, Target>>,
+}
+
+struct Producers {
+    config: ClientConfig,
+    listener: Weak<Shared>,
+    /// The usual one, and the one for topics in quarantine. Each starts when it is needed.
+    current: [Option<Producer>; 2],
+    retired: HashMap<ProducerId, Instant>,
+    last_id: ProducerId,
+}
+
+/// One partition of a topic.
+struct Target {
+    window: SendWindow<Outgoing>,
+    /// The one that has `in_flight`, or had the last wave.
+    producer: Option<ProducerId>,
+    in_flight: VecDeque<Delivery>,
+    /// The number of the oldest of those.
+    settled: usize,
+    /// Told to `in_flight` once the producer has closed, so that no retry can pass what it holds.
+    failure: Option<LogError>,
+    /// It is in quarantine until a record is confirmed well after this.
+    refused_at: Option<Instant>,
+    /// When the newest sink that has written to it was opened.
+    newest_sink: Option<Instant>,
 }
 
 /// Made ready before it is held, so that a whole wave is handed over within the linger.
 struct Outgoing {
     record: Record,
     headers: Option<OwnedHeaders>,
-    delivery: Box<Delivery>,
+    delivery: Delivery,
+    sink: Weak<()>,
 }
 
-impl KafkaSink {
-    pub fn new(config: &ClientConfig, limits: SizeLimits) -> Result<Self> {
-        let (closing, has_died) = Default::default();
-        let shared =
-            Arc::new(Shared { limits, open_producer: Mutex::default(), closing, has_died });
-        let producer: Arc<BaseProducer<_>> =
-            Arc::new(config.create_with_context(Confirmations(Arc::downgrade(&shared)))?);
-        *shared.open_producer.lock() =
-            Some(OpenProducer { producer: producer.clone(), windows: HashMap::default() });
-        let sink = Self(shared.clone());
-        let poll = move || {
-            while !shared.closing.load(Ordering::Relaxed) {
-                producer.poll(POLL_INTERVAL);
-                shared.has_died.store(producer.client().fatal_error().is_some(), Ordering::Relaxed);
-            }
-            shared.open_producer.lock().take();
-            // This purges what is still queued, and fails its deliveries.
-            drop(producer);
-        };
-        let thread = thread::Builder::new().name("log-produce".into());
-        thread.spawn(poll).map_err(LogError::unavailable)?;
-        Ok(sink)
+impl Outgoing {
+    fn is_wanted(&self) -> bool {
+        self.sink.strong_count() > 0 && self.delivery.earlier_failure().is_none()
+    }
+}
+
+impl Shared {
+    pub fn new(config: ClientConfig, limits: SizeLimits) -> Arc<Self> {
+        Arc::new_cyclic(|listener| {
+            let (current, retired, topics) = Default::default();
+            let producers =
+                Producers { config, listener: listener.clone(), current, retired, last_id: 0 };
+            Self { limits, state: State { producers, topics }.into() }
+        })
+    }
+
+    /// Starts the producer, which takes a moment that the first record should not wait for.
+    pub fn sink(self: Arc<Self>) -> Result<KafkaSink> {
+        self.state.lock().producers.get(false)?;
+        Ok(KafkaSink { shared: self, is_open: Arc::default(), opened_at: Instant::now() })
     }
 }
 
@@ -80,128 +111,219 @@ impl Sink for KafkaSink {
             headers = headers.take().map(|all| all.insert(Header { key, value: Some(value) }));
         });
         let (size_bytes, now) = (record.size_bytes(), Instant::now());
-        let outgoing = Outgoing { record, headers, delivery: Box::new(delivery) };
-        let limit = self.0.limits.of(topic);
-        let Some(open_producer) = &mut *self.0.open_producer.lock() else { return };
-        let window = open_producer.window(topic, partition);
-        window.max_wave_bytes = limit.batch_bytes;
-        if let Some(outgoing) = window.admit(outgoing, size_bytes, now) {
-            open_producer.produce(topic, partition, outgoing);
+        let outgoing = Outgoing { record, headers, delivery, sink: Arc::downgrade(&self.is_open) };
+        let limit = self.shared.limits.of(topic);
+        let State { producers, topics } = &mut *self.shared.state.lock();
+        if !outgoing.is_wanted() {
+            return;
         }
-    }
-
-    fn has_died(&self) -> bool {
-        self.0.has_died.load(Ordering::Relaxed)
+        let target = topics.entry_ref(topic).or_default().entry(partition);
+        let target = target.or_insert_with(|| Target::new(now));
+        target.window.max_wave_bytes = limit.batch_bytes;
+        target.window.discard(Outgoing::is_wanted);
+        // A new writer may be there because the topic is, whose broker then knows no producer.
+        if target.newest_sink < Some(self.opened_at) {
+            target.newest_sink = Some(self.opened_at);
+            target.window.change_producer();
+        }
+        target.check_producer(producers);
+        let admitted = target.window.admit(outgoing, size_bytes, now);
+        target.produce(producers, (topic, partition), admitted);
     }
 }
 
-impl Drop for KafkaSink {
-    fn drop(&mut self) {
-        self.0.closing.store(true, Ordering::Relaxed);
-    }
-}
-
-impl OpenProducer {
-    fn window(&mut self, topic: &str, partition: Partition) -> &mut SendWindow<Outgoing> {
-        let windows = self.windows.entry_ref(topic).or_default();
-        windows.entry(partition).or_insert_with(|| SendWindow::new(Instant::now()))
-    }
-
-    fn confirm(&mut self, topic: &str, partition: Partition) {
-        for outgoing in self.window(topic, partition).confirm(Instant::now()) {
-            self.produce(topic, partition, outgoing);
-        }
-    }
-
-    fn produce(&self, topic: &str, partition: Partition, outgoing: Outgoing) {
-        let Outgoing { record, headers, delivery } = outgoing;
-        if let Some(failure) = delivery.earlier_failure().cloned() {
-            return delivery.settle(Err(failure));
-        }
-        let message = BaseRecord {
-            topic,
-            // A negative number would leave the choice to librdkafka.
-            partition: Some(i32::try_from(partition).unwrap_or(i32::MAX)),
-            key: record.key.as_deref(),
-            payload: record.value.as_deref(),
-            timestamp: None,
-            headers,
-            delivery_opaque: delivery,
+impl Listener for Shared {
+    fn settled(
+        &self,
+        id: ProducerId,
+        to: (&str, Partition),
+        number: usize,
+        outcome: Result<Placement, KafkaError>,
+    ) {
+        let State { producers, topics } = &mut *self.state.lock();
+        let target = topics.get_mut(to.0).and_then(|partitions| partitions.get_mut(&to.1));
+        let Some(target) = target.filter(|it| it.producer == Some(id) && it.failure.is_none())
+        else {
+            return;
         };
-        if let Err((error, message)) = self.producer.send(message) {
-            let error = refusal(error, topic, partition);
-            self.producer.context().fail(*message.delivery_opaque, error);
-        }
-    }
-}
-
-struct Confirmations(Weak<Shared>);
-
-impl Confirmations {
-    fn note_too_large(&self, topic: &str, partition: Partition) {
-        if let Some(shared) = self.0.upgrade()
-            && let Some(open_producer) = &mut *shared.open_producer.lock()
-        {
-            let (size_bytes, records) = open_producer.window(topic, partition).wave();
-            shared.limits.refused(topic, size_bytes, records == 1);
-        }
-    }
-
-    fn fail(&self, delivery: Delivery, error: LogError) {
-        delivery.settle(Err(error));
-        if let Some(shared) = self.0.upgrade() {
-            shared.closing.store(true, Ordering::Relaxed);
-        }
-    }
-}
-
-impl ProducerContext for Confirmations {
-    type DeliveryOpaque = Box<Delivery>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, delivery: Box<Delivery>) {
-        let delivery = *delivery;
-        let (Ok(message) | Err((_, message))) = result;
-        let partition = message.partition().cast_unsigned();
-        if let Err((error, _)) = result {
-            if is_too_large(error) {
-                self.note_too_large(message.topic(), partition);
+        match outcome {
+            Ok(placement) if number == target.settled => {
+                target.settled += 1;
+                target.in_flight.pop_front().into_iter().for_each(|it| it.settle(Ok(placement)));
+                target.window.confirm();
+                if target.in_flight.is_empty() {
+                    target.refused_at.take_if(|at| at.elapsed() > QUARANTINE);
+                    target.send_next_wave(producers, to);
+                }
             }
-            return self.fail(delivery, refusal(error.clone(), message.topic(), partition));
+            Ok(_) => target.fail(
+                producers,
+                to,
+                KafkaError::MessageProduction(RDKafkaErrorCode::Inconsistent),
+            ),
+            Err(error) => {
+                if is_too_large(&error) {
+                    let (size_bytes, records) = target.window.wave();
+                    self.limits.refused(to.0, size_bytes, records == 1);
+                }
+                target.fail(producers, to, error);
+            }
         }
-        // This happens when a batch's reply is an error, and the next one's shows that it landed.
-        let Ok(offset) = Offset::try_from(message.offset()) else {
-            return self.fail(delivery, LogError::unavailable("Kafka confirmed with no offset"));
+    }
+
+    fn may_close(&self, id: ProducerId, has_died: bool) -> bool {
+        let State { producers, topics } = &mut *self.state.lock();
+        if has_died {
+            producers.retire(id);
+        }
+        let awaits = |it: &Target| {
+            it.producer == Some(id) && it.failure.is_none() && !it.in_flight.is_empty()
         };
-        delivery.settle(Ok(Placement { partition, offset }));
-        if let Some(shared) = self.0.upgrade()
-            && let Some(open_producer) = &mut *shared.open_producer.lock()
-        {
-            open_producer.confirm(message.topic(), partition);
+        producers.retired.get(&id).is_some_and(|since| {
+            since.elapsed() > DRAIN_TIMEOUT
+                || !topics.values().flat_map(HashMap::values).any(awaits)
+        })
+    }
+
+    fn closed(&self, id: ProducerId) {
+        let State { producers, topics } = &mut *self.state.lock();
+        producers.retired.remove(&id);
+        for (topic, partitions) in topics {
+            for (&partition, target) in partitions.iter_mut().filter(|it| it.1.producer == Some(id))
+            {
+                let error = target.failure.take();
+                target.abandon(
+                    error.unwrap_or(LogError::unavailable("Kafka did not confirm in time")),
+                );
+                target.send_next_wave(producers, (topic, partition));
+            }
         }
     }
 }
 
-impl ClientContext for Confirmations {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, text: &str) {
-        Diagnostics.log(level, facility, text);
+impl Producers {
+    fn get(&mut self, for_quarantine: bool) -> Result<&Producer> {
+        match &mut self.current[usize::from(for_quarantine)] {
+            Some(producer) => Ok(producer),
+            vacant => {
+                self.last_id += 1;
+                Ok(vacant.insert(Producer::start(
+                    &self.config,
+                    self.last_id,
+                    self.listener.clone(),
+                )?))
+            }
+        }
     }
 
-    fn error(&self, error: KafkaError, reason: &str) {
-        Diagnostics.error(error, reason);
+    fn retire(&mut self, id: ProducerId) {
+        if self.current.iter_mut().any(|slot| slot.take_if(|it| it.id == id).is_some()) {
+            self.retired.insert(id, Instant::now());
+        }
     }
+}
+
+impl Target {
+    fn new(now: Instant) -> Self {
+        let (producer, in_flight, settled, failure, refused_at, newest_sink) = Default::default();
+        Self {
+            window: SendWindow::new(now),
+            producer,
+            in_flight,
+            settled,
+            failure,
+            refused_at,
+            newest_sink,
+        }
+    }
+
+    fn check_producer(&mut self, producers: &Producers) {
+        let current = &producers.current[usize::from(self.refused_at.is_some())];
+        if current.as_ref().is_none_or(|producer| Some(producer.id) != self.producer) {
+            self.window.change_producer();
+        }
+    }
+
+    fn send_next_wave(&mut self, producers: &mut Producers, to: (&str, Partition)) {
+        self.check_producer(producers);
+        let wave = self.window.release(Instant::now(), Outgoing::is_wanted);
+        self.produce(producers, to, wave);
+    }
+
+    fn produce(
+        &mut self,
+        producers: &mut Producers,
+        to: (&str, Partition),
+        wave: impl IntoIterator<Item = Outgoing>,
+    ) {
+        let for_quarantine = self.refused_at.is_some();
+        for Outgoing { record, mut headers, delivery, .. } in wave {
+            let number = self.settled + self.in_flight.len();
+            self.in_flight.push_back(delivery);
+            if self.failure.is_some() {
+                continue;
+            }
+            let mut send = |target: &mut Self, producers: &mut Producers| {
+                let producer = producers.get(for_quarantine)?;
+                target.producer = Some(producer.id);
+                Ok(producer.send(to, number, &record, &mut headers))
+            };
+            let (mut sent, is_alone) = (send(self, producers), self.window.wave().1 == 1);
+            // A producer's idea of a topic may be seconds old, and a new one has to ask.
+            if matches!(&sent, Ok(Err(error)) if is_unknown(error)) && is_alone {
+                self.producer.into_iter().for_each(|id| producers.retire(id));
+                self.window.change_producer();
+                sent = send(self, producers);
+            }
+            match sent {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => self.fail(producers, to, error),
+                // With nothing in flight, nothing else would ever move what is held.
+                Err(error) => {
+                    self.abandon(error);
+                    return self.window.discard(|_| false);
+                }
+            }
+        }
+    }
+
+    fn fail(
+        &mut self,
+        producers: &mut Producers,
+        (topic, partition): (&str, Partition),
+        error: KafkaError,
+    ) {
+        use RDKafkaErrorCode::*;
+        let code = error.rdkafka_error_code();
+        // These befall every record of a producer that has died of another.
+        if !matches!(code, Some(Fatal | PurgeQueue | PurgeInflight)) {
+            self.refused_at = Some(Instant::now());
+        }
+        self.failure = Some(match code {
+            Some(UnknownTopic | UnknownTopicOrPartition) => LogError::Missing(topic.to_owned()),
+            Some(UnknownPartition) => LogError::missing_partition(topic, partition),
+            _ => error.into(),
+        });
+        self.producer.into_iter().for_each(|id| producers.retire(id));
+    }
+
+    fn abandon(&mut self, error: LogError) {
+        self.settled += self.in_flight.len();
+        self.in_flight.drain(..).for_each(|delivery| delivery.settle(Err(error.clone())));
+        self.producer = None;
+        self.window.fail();
+    }
+}
+
+fn is_unknown(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{UnknownPartition, UnknownTopic, UnknownTopicOrPartition};
+    matches!(
+        error.rdkafka_error_code(),
+        Some(UnknownPartition | UnknownTopic | UnknownTopicOrPartition)
+    )
 }
 
 fn is_too_large(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
     matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge))
-}
-
-fn refusal(error: KafkaError, topic: &str, partition: Partition) -> LogError {
-    match error.rdkafka_error_code() {
-        Some(RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition) => {
-            LogError::Missing(topic.to_owned())
-        }
-        Some(RDKafkaErrorCode::UnknownPartition) => LogError::missing_partition(topic, partition),
-        _ => error.into(),
-    }
 }

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fanwire_task::Pacer;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -14,6 +15,8 @@ use super::admin::Admin;
 use crate::MAX_RECORD_BYTES;
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
+const REFRESH_SPACING: Duration = Duration::from_millis(100);
+const REFRESH_ROUND: Duration = Duration::from_secs(120);
 /// After this a larger record is tried again, in case the limit has been raised.
 const LEARNT_LIFETIME: Duration = Duration::from_secs(600);
 /// A batch's own header, and the framing of one record with all its headers.
@@ -22,6 +25,7 @@ const FRAMING_BYTES: usize = 160;
 #[derive(Clone)]
 pub struct SizeLimits {
     admin: Arc<Admin>,
+    refreshes: Arc<Pacer>,
     /// Keyed by the topics of the configuration: clients cannot add to it.
     topics: Arc<Mutex<HashMap<String, Known>>>,
 }
@@ -35,6 +39,7 @@ pub struct Limit {
 #[derive(Default)]
 struct Known {
     asked: Option<Instant>,
+    is_queued: bool,
     configured: Option<usize>,
     learnt: Option<(Instant, Limit)>,
 }
@@ -53,19 +58,27 @@ impl Known {
 
 impl SizeLimits {
     pub fn new(admin: Arc<Admin>) -> Self {
-        Self { admin, topics: Arc::default() }
+        let refreshes = Pacer::new(REFRESH_SPACING, REFRESH_ROUND).into();
+        Self { admin, refreshes, topics: Arc::default() }
     }
 
     /// As last known. An old answer is renewed in the background.
     pub fn of(&self, topic: &str) -> Limit {
         let (mut topics, now) = (self.topics.lock(), Instant::now());
         let known = topics.entry_ref(topic).or_default();
-        if known.asked.is_none_or(|asked| now - asked > REFRESH_INTERVAL) {
-            known.asked = Some(now);
-            let (limits, topic) = (self.clone(), topic.to_owned());
-            tokio::spawn(async move { limits.refresh(&topic).await });
+        if !known.is_queued && known.asked.is_none_or(|asked| now - asked > REFRESH_INTERVAL) {
+            known.is_queued = true;
+            tokio::spawn(self.clone().refresh_in_turn(topic.to_owned()));
         }
         known.limit(now)
+    }
+
+    async fn refresh_in_turn(self, topic: String) {
+        self.refreshes.turn().await;
+        self.refresh(&topic).await;
+        let mut topics = self.topics.lock();
+        let known = topics.entry(topic).or_default();
+        (known.asked, known.is_queued) = (Some(Instant::now()), false);
     }
 
     pub async fn refresh(&self, topic: &str) {

@@ -8,8 +8,7 @@ use std::ops::Range;
 use fanwire_model::{Epoch, LeaderEpoch, Offset, Partition, TopicSpec};
 use parking_lot::RwLock;
 use rusqlite::{Connection, params};
-use tokio::sync::futures::Notified;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use super::schema::{MAX_PARTITION_ID, next_leader_epoch, position, unsigned};
 use crate::{LogError, Result, unix_ms};
@@ -19,7 +18,6 @@ pub struct Catalog {
     /// Of every partition, for as long as the file is open.
     pub leader_epoch: LeaderEpoch,
     topics: RwLock<HashMap<String, watch::Sender<Topic>>>,
-    redefined: Notify,
 }
 
 #[derive(Clone)]
@@ -116,11 +114,6 @@ impl Catalog {
         Ok(true)
     }
 
-    /// Resolves at the next [`Self::define`] after this call.
-    pub fn redefined(&self) -> Notified<'_> {
-        self.redefined.notified()
-    }
-
     pub fn watch(&self, topic: &str) -> Result<watch::Receiver<Topic>> {
         let topics = self.topics.read();
         topics.get(topic).map(watch::Sender::subscribe).ok_or(LogError::Missing(topic.to_owned()))
@@ -167,7 +160,6 @@ impl Catalog {
             Some(known) => drop(known.send_replace(topic)),
             None => drop(topics.insert(name.to_owned(), watch::Sender::new(topic))),
         }
-        self.redefined.notify_waiters();
         Ok(())
     }
 }

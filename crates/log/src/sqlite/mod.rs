@@ -11,25 +11,26 @@ mod sink;
 
 use std::fs::{File, TryLockError};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanwire_model::{Offset, Partition, TopicSpec};
 use rusqlite::{ErrorCode, OptionalExtension, params};
-use tokio::task::spawn_blocking;
+use tokio::sync::watch;
 
 use self::catalog::Catalog;
 use self::committer::Committer;
 use self::disk::Disk;
 pub use self::disk::spare_disk_bytes;
-use self::scanner::SqliteScanner;
+use self::scanner::{Connections, SqliteScanner};
 use self::sink::SqliteSink;
-use crate::backend::{Access, Backend, Bounds, CheckpointKey, Scanner, Shape, Sink};
-use crate::{Checkpoint, LogError, Membership, Result};
+use crate::backend::{Access, Backend, Bounds, CheckpointKey, Purpose, Scanner, Shape, Sink};
+use crate::group::{Member, Members, Subscriptions};
+use crate::{Checkpoint, LogError, Result};
 
 pub(crate) struct Sqlite {
-    file: PathBuf,
+    readers: Arc<Connections>,
     catalog: Arc<Catalog>,
     committer: Arc<Committer>,
 }
@@ -43,7 +44,7 @@ impl Sqlite {
             schema::initialize(&mut connection)?;
             let catalog = Arc::new(Catalog::load(&connection)?);
             let committer = Arc::new(Committer::spawn(connection, catalog.clone(), disk, lock)?);
-            Ok(Self { file: file.to_owned(), catalog, committer })
+            Ok(Self { readers: Connections::new(file), catalog, committer })
         };
         open().map_err(|error| match error {
             LogError::Unavailable(cause) | LogError::Invalid(cause) => {
@@ -125,41 +126,27 @@ impl Backend for Sqlite {
         self.committer.run(search).await
     }
 
-    async fn scanner(&self, _: Access) -> Result<Box<dyn Scanner>> {
-        let file = self.file.clone();
-        let connection = spawn_blocking(move || schema::connect(&file)).await??;
-        Ok(Box::new(SqliteScanner::new(connection, self.catalog.clone())))
+    fn scanner(&self, _: Access) -> Box<dyn Scanner> {
+        Box::new(SqliteScanner::new(self.readers.clone(), self.catalog.clone()))
     }
 
-    fn sink(&self) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(SqliteSink::waiting(self.committer.clone())))
-    }
-
-    fn refusing_sink(&self) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(SqliteSink::refusing(self.committer.clone())))
+    fn sink(&self, purpose: Purpose) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(match purpose {
+            Purpose::Publishing => SqliteSink::refusing(self.committer.clone()),
+            Purpose::Working | Purpose::Relaying => SqliteSink::waiting(self.committer.clone()),
+        }))
     }
 
     fn check_writable(&self) -> Result<()> {
         self.committer.check_writable()
     }
 
-    /// There are no other replicas to share with.
-    fn join(&self, _group: &str, topic: &str) -> Membership {
-        let (assigner, membership) = Membership::new();
-        let (catalog, topic) = (self.catalog.clone(), topic.to_owned());
-        tokio::spawn(async move {
-            loop {
-                let redefined = catalog.redefined();
-                if let Ok(topic) = catalog.watch(&topic) {
-                    assigner.assign((0..topic.borrow().partitions.len() as u32).collect());
-                }
-                tokio::select! {
-                    () = redefined => {}
-                    () = assigner.left() => return,
-                }
-            }
-        });
-        membership
+    fn join(&self, _: &str, _: watch::Receiver<Subscriptions>) -> watch::Receiver<Members> {
+        watch::channel(Members::Alone).1
+    }
+
+    async fn members(&self, _: &str) -> Result<Vec<Member>> {
+        Ok(Vec::new())
     }
 
     async fn load_checkpoint(&self, key: CheckpointKey<'_>) -> Result<Option<Checkpoint>> {

@@ -1,22 +1,58 @@
-//! Reading the file, over a connection of its own, whenever the catalog shows something new.
+//! Reading the file, over one of a few connections, whenever the catalog shows something new.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use fanwire_model::{Cursor, Offset, Partition, Positions};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 
 use super::catalog::{Catalog, PartitionState, Topic};
-use super::schema::{SELECT_RECORDS, position, read_entry};
+use super::schema::{SELECT_RECORDS, connect, position, read_entry};
 use crate::backend::{Scan, ScanError, Scanner};
 use crate::{LogError, Page, Result};
 
+const CONNECTIONS: usize = 4;
+
+/// Those that scanners take in turn. Each is opened when it is first needed.
+pub struct Connections {
+    file: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+    turns: Arc<Semaphore>,
+}
+
+impl Connections {
+    pub fn new(file: &Path) -> Arc<Self> {
+        let turns = Semaphore::new(CONNECTIONS).into();
+        Arc::new(Self { file: file.to_owned(), idle: Mutex::default(), turns })
+    }
+
+    async fn read(
+        self: Arc<Self>,
+        unread: Vec<Unread>,
+        max_bytes: usize,
+    ) -> Result<Vec<Page>, ScanError> {
+        let turn = self.turns.clone().acquire_owned().await.map_err(LogError::unavailable)?;
+        let pages = spawn_blocking(move || {
+            let (_turn, idle) = (turn, self.idle.lock().pop());
+            let connection = idle.map_or_else(|| connect(&self.file), Ok)?;
+            // Equal shares, so that a long backlog in one partition does not starve the others.
+            let share_bytes = max_bytes / unread.len();
+            let pages =
+                unread.iter().map(|unread| read(&connection, unread, share_bytes)).collect();
+            self.idle.lock().push(connection);
+            pages
+        });
+        pages.await.map_err(LogError::from)?
+    }
+}
+
 pub struct SqliteScanner {
-    connection: Arc<Mutex<Connection>>,
+    connections: Arc<Connections>,
     catalog: Arc<Catalog>,
     place: Option<Place>,
 }
@@ -36,8 +72,8 @@ struct Unread {
 }
 
 impl SqliteScanner {
-    pub fn new(connection: Connection, catalog: Arc<Catalog>) -> Self {
-        Self { connection: Arc::new(Mutex::new(connection)), catalog, place: None }
+    pub fn new(connections: Arc<Connections>, catalog: Arc<Catalog>) -> Self {
+        Self { connections, catalog, place: None }
     }
 }
 
@@ -52,9 +88,8 @@ impl Scanner for SqliteScanner {
         Ok(())
     }
 
-    async fn park(&mut self) -> Result<()> {
+    fn park(&mut self) {
         self.place = None;
-        Ok(())
     }
 
     async fn scan(&mut self, max_bytes: usize) -> Result<Scan, ScanError> {
@@ -70,15 +105,7 @@ impl Scanner for SqliteScanner {
             }
             place.topic.changed().await.map_err(LogError::unavailable)?;
         };
-        let connection = self.connection.clone();
-        let pages = spawn_blocking(move || {
-            // Equal shares, so that a long backlog in one partition does not starve the others.
-            let share_bytes = max_bytes / unread.len();
-            let connection = connection.lock();
-            unread.iter().map(|unread| read(&connection, unread, share_bytes)).collect()
-        });
-        let pages: Result<Vec<Page>, ScanError> = pages.await.map_err(LogError::from)?;
-        let pages = pages?;
+        let pages = self.connections.clone().read(unread, max_bytes).await?;
         pages.iter().for_each(|page| place.next.set(page.partition, page.range.end));
         place.has_reported_end = false;
         Ok(Scan { pages, at_end: false })

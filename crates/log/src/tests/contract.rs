@@ -151,7 +151,7 @@ async fn a_follower_reads_the_backlog_then_what_comes(rig: Rig) {
     rig.write(0, (0..5).map(record)).await;
     rig.write(1, (0..2).map(record)).await;
     let mut all = rig.follow(&[(0, 3)]);
-    let mut one = rig.log.follow_partition(&rig.topic, rig.epoch.clone(), 1, 1);
+    let mut one = rig.log.follow_only(&rig.topic, rig.cursor(&[(1, 1)]));
     assert_eq!(read(&mut all, &[(0, 3)], &[(0, 5), (1, 2)]).await.len(), 4);
     assert_eq!(records(read(&mut one, &[(1, 1)], &[(1, 2)]).await), [record(1)]);
 
@@ -191,8 +191,19 @@ async fn a_position_that_cannot_be_served_is_reported(rig: Rig) {
     };
     assert_eq!(fetch(&other, 0).await, Err(LogError::Recreated));
     assert_eq!(fetch(&rig.epoch, 7).await, Err(LogError::missing_partition(&rig.topic, 7)));
-    let mut stale = rig.log.follow_partition(&rig.topic, other.clone(), 0, 4);
+    let mut stale = rig.log.follow_only(&rig.topic, Cursor::at(other.clone(), 0, 4.into()));
     assert_eq!(gap(&mut stale).await, (GapReason::Recreated, rig.cursor(&[(0, 4)])));
+
+    let mut reader = rig.log.partition_reader(&rig.topic, 0);
+    for (epoch, from, expected, to) in [
+        (&rig.epoch, 3, GapReason::Expired, 4),
+        (&rig.epoch, 6, GapReason::Ahead, 5),
+        (&other, 4, GapReason::Recreated, 4),
+    ] {
+        let found = patiently(async || reader.read(epoch, from.into(), 1).await).await;
+        let Followed::Gap { reason, cursor } = found else { panic!("{found:?}") };
+        assert_eq!((reason, offsets_of(cursor)), (expected, rig.cursor(&[(0, to)])));
+    }
 }
 
 /// A scanner that reached the end a moment ago must not answer from that memory.
@@ -279,7 +290,7 @@ async fn checkpoints_are_kept_by_name_and_partition(rig: Rig) {
 }
 
 async fn a_lone_member_gets_every_partition(rig: Rig) {
-    let mut member = rig.log.join(&unique("group"), &rig.topic);
+    let mut member = rig.log.group(&unique("group")).join(&rig.topic, &rig.topic);
     assert_eq!(soon(member.changed()).await, BTreeSet::from([0, 1]));
     rig.grow(3).await;
     assert_eq!(soon(member.changed()).await, BTreeSet::from([0, 1, 2]));

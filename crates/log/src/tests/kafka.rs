@@ -153,10 +153,10 @@ async fn a_recreated_topic_is_a_gap_before_any_of_its_records() {
 async fn a_scanner_alone_refuses_the_records_of_a_recreated_topic() {
     let rig = Rig::kafka(1).await;
     rig.write(0, [record("old")]).await;
-    let mut scanner = rig.log.backend.scanner(Access::Following).await.unwrap();
+    let mut scanner = rig.log.backend.scanner(Access::Following);
     scanner.seek(&rig.topic, &rig.cursor(&[(0, 0)])).await.unwrap();
     assert_eq!(soon(scanner.scan(1)).await.unwrap().pages[0].range, 0..1);
-    scanner.park().await.unwrap();
+    scanner.park();
 
     recreate(&rig, 5).await;
     let resume = async {
@@ -167,21 +167,102 @@ async fn a_scanner_alone_refuses_the_records_of_a_recreated_topic() {
     assert!(matches!(outcome, Err(ScanError::Failed(_))), "{outcome:?}");
 }
 
+/// Waits until the member has one of two partitions.
+async fn half(member: &mut Membership) -> BTreeSet<Partition> {
+    loop {
+        let own = member.changed().await;
+        if own.len() == 1 {
+            return own;
+        }
+    }
+}
+
 #[tokio::test]
 async fn members_share_partitions_and_inherit_them() {
     let (rig, group) = (Rig::kafka(2).await, unique("group"));
-    let [mut first, mut second] = [(); 2].map(|()| rig.log.join(&group, &rig.topic));
-    let mut shared = BTreeSet::new();
-    for member in [&mut first, &mut second] {
-        let mut own = BTreeSet::new();
-        while own.len() != 1 {
-            own = soon(member.changed()).await;
-        }
-        shared.extend(own);
-    }
+    let [mut first, mut second] =
+        [(); 2].map(|()| rig.log.group(&group).join(&rig.topic, &rig.topic));
+    let halves = soon(async { tokio::join!(half(&mut first), half(&mut second)) }).await;
+    let shared = &halves.0 | &halves.1;
     assert_eq!(shared, BTreeSet::from([0, 1]));
     drop(first);
     assert_eq!(soon(second.changed()).await, shared);
+}
+
+#[tokio::test]
+async fn a_topic_falls_only_to_a_member_that_works_on_it() {
+    let (rig, name) = (Rig::kafka(2).await, unique("group"));
+    let rare = unique("rare");
+    patiently(async || rig.log.ensure(&spec(&rare, 1)).await).await;
+    let groups = [(); 2].map(|()| rig.log.group(&name));
+    let [mut first, mut second] = groups.each_ref().map(|it| it.join(&rig.topic, &rig.topic));
+    soon(async { tokio::join!(half(&mut first), half(&mut second)) }).await;
+
+    let mut only = groups[1].join(&rare, &rig.topic);
+    assert_eq!(soon(only.changed()).await, BTreeSet::from([0, 1]));
+    let is_listed = async || {
+        anyhow::ensure!(rig.log.is_worked_on(&name, &rare).await?);
+        Ok(())
+    };
+    eventually(PATIENCE, is_listed).await.unwrap();
+    assert!(!patiently(async || rig.log.is_worked_on(&name, "other").await).await);
+}
+
+#[tokio::test]
+async fn a_member_that_does_not_share_gets_the_first_partition_and_is_left_all() {
+    let (rig, name) = (Rig::kafka(2).await, unique("group"));
+    let mut member = rig.log.group(&name).join(&rig.topic, &rig.topic);
+    assert_eq!(soon(member.changed()).await.len(), 2);
+    let mut config = client_config();
+    config
+        .set("client.id", "fanwire")
+        .set("group.id", &name)
+        .set("partition.assignment.strategy", "range");
+    let released: BaseConsumer = config.create().unwrap();
+    released.subscribe(&[&rig.topic]).unwrap();
+    let has_the_first = async || {
+        let _nothing_to_read = released.poll(Duration::ZERO);
+        anyhow::ensure!(released.assignment()?.find_partition(&rig.topic, 0).is_some());
+        Ok(())
+    };
+    eventually(PATIENCE, has_the_first).await.unwrap();
+    assert_eq!(soon(member.changed()).await.len(), 0);
+    drop(released);
+    assert_eq!(soon(member.changed()).await.len(), 2);
+}
+
+#[tokio::test]
+async fn many_topics_share_consumers_and_one_that_is_not_read_holds_up_no_other() {
+    let rig = Rig::kafka(1).await;
+    let mut followers = Vec::new();
+    for _ in 0..12 {
+        let topic = unique("many");
+        let extent = patiently(async || rig.log.ensure(&spec(&topic, 1)).await).await;
+        followers.push((rig.log.follow(&topic, extent.end_cursor()), topic));
+    }
+    let writer = rig.log.writer().unwrap();
+    let flood = vec![(0, record("x".repeat(500_000))); 24];
+    soon(writer.append_all(&followers[0].1, flood)).await.unwrap();
+    for (follower, topic) in followers.iter_mut().skip(1) {
+        soon(writer.append_all(topic, vec![(0, record(&topic))])).await.unwrap();
+        assert_eq!(records(read(follower, &[], &[(0, 1)]).await), [record(&topic)]);
+    }
+    assert_eq!(read(&mut followers[0].0, &[], &[(0, 24)]).await.len(), 24);
+}
+
+#[tokio::test]
+async fn a_refused_record_fails_its_own_writer_and_no_other() {
+    let rig = Rig::kafka(1).await;
+    let steady = rig.log.writer().unwrap();
+    for n in 0..3 {
+        let before = steady.append(&rig.topic, 0, record(n)).await.unwrap();
+        let refused =
+            rig.log.writer().unwrap().append(&rig.topic, 7, record("lost")).await.unwrap();
+        let after = steady.append(&rig.topic, 0, record(n)).await.unwrap();
+        assert_eq!(soon(refused).await, Err(LogError::missing_partition(&rig.topic, 7)));
+        let landed = [soon(before).await, soon(after).await].map(|it| it.unwrap().offset);
+        assert_eq!(landed, [2 * n, 2 * n + 1]);
+    }
 }
 
 #[tokio::test]

@@ -92,7 +92,7 @@ impl Metrics {
 impl Shared {
     async fn respond(&self) -> Result<Response, Refused> {
         let scrape = async { self.scrape().await.map_err(|why| why.to_string()) };
-        let text = self.text.get(SHARED_FOR, scrape).await;
+        let text = self.text.get(tokio::time::Instant::now() - SHARED_FOR, scrape).await;
         let text = text.map_err(|why| ErrorCode::Unavailable.because(why))?;
         Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
     }

@@ -22,6 +22,10 @@ impl<'a> Audit<'a> {
         TopicReader::open(log, topic).await.map(Self)
     }
 
+    pub fn up_to(log: &'a Log, topic: &'a str, extent: Extent) -> Self {
+        Self(TopicReader::at(log, topic, extent))
+    }
+
     pub fn extent(&self) -> &Extent {
         &self.0.extent
     }

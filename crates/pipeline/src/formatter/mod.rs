@@ -1,7 +1,8 @@
 //! Formatters turn a source's journal into an app's topic.
 //!
-//! There is one for each app and journal partition. A consumer group spreads them over the
-//! replicas, but nothing relies on it: two may run at once, since each stamps its outputs with
+//! There is one for each app and journal partition. It gets its app's results from a dispatcher,
+//! and writes them. A group spreads formatters over the replicas,
+//! but nothing relies on it: two may run at once, since each stamps its outputs with
 //! their journal position and readers drop a stamp that does not advance.
 
 mod audit;
@@ -21,10 +22,10 @@ use std::time::Duration;
 
 use fanwire_cluster::Control;
 use fanwire_config::{App, Config};
-use fanwire_log::{Checkpoint, Log, LogError, Record, unix_ms};
+use fanwire_log::{Checkpoint, Group, Log, LogError, Record, unix_ms};
 use fanwire_model::{Epoch, Offset, Partition};
 use fanwire_node::Environment;
-use fanwire_task::retry_forever;
+use fanwire_task::{Pacer, retry_forever};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
@@ -36,6 +37,11 @@ pub use self::enrolment::enrol;
 pub(crate) use self::recovery::program_hash;
 use self::run::FormatterRun;
 use crate::counts::{Counts, Gauge, Meters};
+use crate::dispatch::{Dispatchers, Evictions};
+
+/// A replica saves at most 50 checkpoints a second, unless a round would then take too long.
+const SAVE_SPACING: Duration = Duration::from_millis(20);
+const SAVE_ROUND: Duration = Duration::from_secs(10);
 
 /// All that an app's formatters take from the part of the config that reloads.
 #[derive(Clone, PartialEq)]
@@ -68,9 +74,23 @@ impl Assignment {
     }
 }
 
-/// The group that spreads an app's formatters over the replicas.
-pub fn group_name(config: &Config, app: &str) -> String {
-    format!("{}.format.{app}", config.prefix())
+/// What all of a replica's formatters share.
+pub struct Formatters {
+    group: Group,
+    dispatchers: Dispatchers,
+    saves: Pacer,
+    meters: Arc<Meters>,
+}
+
+impl Formatters {
+    pub fn new(config: &Config, log: &Log, meters: Arc<Meters>) -> Self {
+        Self {
+            group: log.group(&format!("{}.format", config.prefix())),
+            dispatchers: Dispatchers::new(log.clone(), meters.clone()),
+            saves: Pacer::new(SAVE_SPACING, SAVE_ROUND),
+            meters,
+        }
+    }
 }
 
 /// What the formatters of one app share.
@@ -78,10 +98,10 @@ pub struct Formatter {
     assignment: Assignment,
     log: Log,
     control: Control,
-    meters: Arc<Meters>,
+    all: Arc<Formatters>,
     counts: Arc<Counts>,
+    evictions: Arc<Evictions>,
     dead_letter_topic: String,
-    group: String,
     checkpoint_name: String,
     /// When this node took the assignment in.
     assigned_ms: i64,
@@ -91,16 +111,16 @@ impl Formatter {
     pub fn new(
         config: &Config,
         environment: &Environment,
-        meters: Arc<Meters>,
+        all: Arc<Formatters>,
         assignment: Assignment,
     ) -> Self {
         Self {
             log: environment.log.clone(),
             control: environment.control.clone(),
-            counts: meters.apps.of(&assignment.app),
-            meters,
+            counts: all.meters.apps.of(&assignment.app),
+            evictions: Arc::default(),
+            all,
             dead_letter_topic: config.dead_letters.name.clone(),
-            group: group_name(config, &assignment.app),
             checkpoint_name: checkpoint_name(config, &assignment.app),
             assigned_ms: unix_ms(),
             assignment,
@@ -111,7 +131,8 @@ impl Formatter {
     /// that [`Self::enrol`] gave.
     pub async fn run(self, journal: Epoch, stop: CancellationToken) {
         let this = Arc::new(self);
-        let mut membership = this.log.join(&this.group, &this.assignment.journal_topic);
+        let mut membership =
+            this.all.group.join(&this.assignment.app_topic, &this.assignment.journal_topic);
         let mut assigned = BTreeMap::<Partition, CancellationToken>::new();
         let mut actors = FuturesUnordered::new();
         let mut renewal = pin!(this.renew_enrolment(&journal));
@@ -150,18 +171,19 @@ impl Formatter {
         stop: CancellationToken,
     ) {
         let Assignment { app, journal_topic, keep, .. } = &self.assignment;
-        let gauge = self.meters.gauge(app, journal_topic, partition);
+        let gauge = self.all.meters.gauge(app, journal_topic, partition);
         match *keep {
-            Some(keep) => self.work_on_demand(&gauge, &journal, keep, &stop).await,
+            Some(keep) => Box::pin(self.work_on_demand(&gauge, &journal, keep, &stop)).await,
             None => self.work(&gauge, &journal, &stop).await,
         }
     }
 
-    async fn work(&self, gauge: &Gauge, journal: &Epoch, stop: &CancellationToken) {
+    async fn work(&self, gauge: &Arc<Gauge>, journal: &Epoch, stop: &CancellationToken) {
         let run_once = async || {
-            let taking_over = FormatterRun::take_over(self, gauge, journal);
+            // Both are large, and only one is needed at a time.
+            let taking_over = Box::pin(FormatterRun::take_over(self, gauge, journal));
             match stop.run_until_cancelled(taking_over).await {
-                Some(run) => run?.work(stop).await,
+                Some(run) => Box::pin(run?.work(stop)).await,
                 None => Ok(()),
             }
         };

@@ -1,6 +1,7 @@
 //! The formatter of an on-demand app, which works only while some edge has a subscriber.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fanwire_cluster::Wanted;
@@ -19,7 +20,7 @@ impl Formatter {
     /// Of the journal from before a demand began, only the last `keep` is formatted.
     pub(super) async fn work_on_demand(
         &self,
-        gauge: &Gauge,
+        gauge: &Arc<Gauge>,
         journal: &Epoch,
         keep: Duration,
         stop: &CancellationToken,
@@ -65,7 +66,7 @@ impl Formatter {
 
     async fn wake(
         &self,
-        gauge: &Gauge,
+        gauge: &Arc<Gauge>,
         journal: &Epoch,
         since_ms: i64,
         keep: Duration,
@@ -73,7 +74,7 @@ impl Formatter {
     ) {
         let oldest_ms = since_ms.saturating_sub(keep.as_millis().try_into().unwrap_or(i64::MAX));
         let skip = retry_forever("wake", || async {
-            FormatterRun::take_over(self, gauge, journal).await?.skip_to(oldest_ms).await
+            Box::pin(FormatterRun::take_over(self, gauge, journal)).await?.skip_to(oldest_ms).await
         });
         let Some(partitions) = stop.run_until_cancelled(skip).await else { return };
         info!(since_ms, "awake for a subscriber");

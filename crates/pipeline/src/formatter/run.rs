@@ -2,22 +2,22 @@
 //! the app's topic) ends the run, and the next one starts from a checkpoint again.
 
 use std::convert::Infallible;
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::bail;
-use fanwire_jq::{AppProgram, Failure, Formatted, Input, Sandbox, StoredItem};
+use fanwire_jq::{App, StoredItem};
 use fanwire_log::{
-    Entry, Extent, Followed, IDLE_SAVE_INTERVAL, Late, LateScan, LogError, OutputId, Receipt,
-    Record, Stamp, Writer,
+    Entry, Extent, IDLE_SAVE_INTERVAL, Late, LateScan, LogError, OutputId, Receipt, Record, Stamp,
+    TopicWatch, Writer,
 };
 use fanwire_model::wire::GapReason;
-use fanwire_model::{Cursor, Epoch, Generation, Offset, Partition, Placement, Position};
+use fanwire_model::{Epoch, Generation, Offset, Partition, Placement, Position};
 use fanwire_task::after;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
@@ -30,16 +30,15 @@ use super::{Assignment, Formatter};
 use crate::DRAIN_TIMEOUT;
 use crate::counts::Gauge;
 use crate::dead_letter::{self, DeadLetter, JournalPosition, Stage};
-use crate::output::{Outputs, input, outputs, within};
+use crate::dispatch::{Charge, Delivery, Evaluated, Gap, Request, Subscription};
+use crate::output::{Outputs, max_item_bytes, outputs};
 
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// With the wait for the topic's extent, this makes about one save a second.
+const SAVE_DELAY: Duration = Duration::from_millis(600);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(2);
 /// How far a certificate may trail, and so about how far a cold reader has to look back.
 const AUDIT_SLACK_OFFSETS: u64 = 4096;
 
-const MAX_BATCH_MESSAGES: usize = 512;
-/// Batches shrink when they take this long, so that a slow program still shows and saves progress.
-const SLOW_BATCH: Duration = Duration::from_millis(250);
 const MAX_UNCONFIRMED_BATCHES: usize = 256;
 
 pub struct FormatterRun<'a> {
@@ -50,30 +49,22 @@ pub struct FormatterRun<'a> {
     topic: Extent,
     replay_check: Mutex<ReplayCheck>,
     issuer: Mutex<StampIssuer>,
-    /// The place in the journal before which everything is confirmed.
-    confirmed: Mutex<Position>,
-    /// The same, for the metrics.
-    next: &'a AtomicU64,
+    gauge: &'a Arc<Gauge>,
     audit_due: Notify,
 }
 
-/// The outputs for the journal up to `end`.
+/// Outputs that are on their way to the log.
 struct Batch {
     /// Each with the output that it is for.
     receipts: Vec<(Receipt, OutputId)>,
-    end: Position,
-}
-
-struct Gap {
-    reason: GapReason,
-    cursor: Cursor,
+    charge: Charge,
 }
 
 impl<'a> FormatterRun<'a> {
     /// Loads the checkpoint, and learns what has been written since.
     pub async fn take_over(
         formatter: &'a Formatter,
-        gauge: &'a Gauge,
+        gauge: &'a Arc<Gauge>,
         enrolled_in: &Epoch,
     ) -> anyhow::Result<Self> {
         let partition = gauge.partition;
@@ -89,12 +80,11 @@ impl<'a> FormatterRun<'a> {
         Ok(Self {
             formatter,
             partition,
-            confirmed: Mutex::new(began_at.position()),
             began_at,
             topic,
             replay_check: Mutex::new(replay_check),
             issuer: Mutex::new(issuer),
-            next: &gauge.next,
+            gauge,
             audit_due: Notify::new(),
         })
     }
@@ -105,7 +95,7 @@ impl<'a> FormatterRun<'a> {
         let Formatter { log, assignment: Assignment { journal_topic, .. }, .. } = self.formatter;
         let journal = log.extent(journal_topic).await?;
         let next = log.offset_at(journal_topic, &journal.epoch, self.partition, oldest_ms).await?;
-        let progress = self.progress();
+        let progress = self.progress(self.began_at.position());
         if next > progress.next || journal.epoch != progress.journal {
             info!(
                 from = progress.next,
@@ -131,91 +121,83 @@ impl<'a> FormatterRun<'a> {
     }
 
     async fn work_and_hand_over(&self, finish: &CancellationToken) -> anyhow::Result<()> {
-        let writer = self.formatter.log.writer()?;
+        let Formatter { log, all, assignment, evictions, .. } = self.formatter;
+        let (writer, max_item_bytes) = (log.writer()?, self.max_item_bytes());
+        let results = all.dispatchers.subscribe(Request {
+            journal_topic: &assignment.journal_topic,
+            epoch: self.began_at.journal.clone(),
+            from: self.began_at.position(),
+            app: App { program: assignment.settings.program.clone(), max_item_bytes },
+            evictions: evictions.clone(),
+            gauge: self.gauge.clone(),
+        });
         let (written, unconfirmed) = mpsc::channel(MAX_UNCONFIRMED_BATCHES);
-        let format =
-            async { finish.run_until_cancelled(self.format(&writer, written)).await.transpose() };
+        let format = self.format(&results, max_item_bytes, &writer, written);
+        let format = async { finish.run_until_cancelled(format).await.unwrap_or(Ok(None)) };
         let (gap, ()) = tokio::select! {
-            drained = async { tokio::try_join!(format, self.confirm(unconfirmed)) } => drained?,
-            never = self.save_regularly() => match never {},
+            drained = async { tokio::try_join!(format, self.confirm(&results, unconfirmed)) } => drained?,
+            never = self.save_regularly(&results) => match never {},
         };
-        let progress = self.progress();
-        let Some(Gap { reason, cursor }) = gap else { return self.save_if_intact().await };
+        let progress = self.progress(results.confirmed());
+        drop(results);
+        let Some(Gap { reason, cursor }) = gap else {
+            return self.save_if_intact(progress, &log.extent(&assignment.app_topic).await?).await;
+        };
         let to = cursor.position(self.partition);
         warn!(?reason, from = progress.next, to = to.next, "the journal has a gap; marking it");
         self.formatter.report_gap().await?;
         self.formatter.save(self.partition, progress.after_gap(reason, cursor.epoch, to)).await
     }
 
-    /// Follows the journal up to its first gap.
-    async fn format(&self, writer: &Writer, written: mpsc::Sender<Batch>) -> anyhow::Result<Gap> {
-        let Formatter { log, meters, assignment, .. } = self.formatter;
-        let Assignment { journal_topic, app_topic, settings, .. } = assignment;
-        let (journal, mut read) = (&self.began_at.journal, self.began_at.position());
-        let mut follower =
-            log.follow_partition(journal_topic, journal.clone(), self.partition, read);
-        let mut late_scan = LateScan::new(log.clone(), app_topic, assignment.ttl);
-        let mut sandbox = Sandbox::<AppProgram>::new(settings.program.clone());
-        let mut batch_messages = 1;
+    /// Writes the app's outputs up to the journal's first gap, or until the topic's limit is no
+    /// longer the one that its items are held to.
+    async fn format(
+        &self,
+        results: &Subscription,
+        max_item_bytes: Option<u32>,
+        writer: &Writer,
+        written: mpsc::Sender<Batch>,
+    ) -> anyhow::Result<Option<Gap>> {
+        let Formatter { log, assignment, .. } = self.formatter;
+        let mut late_scan = LateScan::new(log.clone(), &assignment.app_topic, assignment.ttl);
         loop {
-            let page = match follower.next().await {
-                Followed::Page(page) => page,
-                Followed::Gap { reason, cursor } => return Ok(Gap { reason, cursor }),
-            };
-            meters.messages_read.fetch_add(page.entries.len() as u64, Relaxed);
-            read.leader_epoch = read.leader_epoch.max(page.leader_epoch);
-            // A mark stands for a record that this version cannot read.
-            let marked = page.entries.iter().position(|entry| entry.record.gap);
-            let (mut rest, unread) = page.entries.split_at(marked.unwrap_or(page.entries.len()));
-            let end = unread.first().map_or(page.range.end, |mark| mark.offset);
-            loop {
-                let max_bytes = log.max_record_bytes(app_topic);
-                let inputs =
-                    rest.iter().take(batch_messages).map(|it| within(input(it), max_bytes));
-                let (inputs, started) = (Vec::from_iter(inputs), Instant::now());
-                let results = sandbox.run(&inputs).await?;
-                let entries;
-                (entries, rest) = rest.split_at(results.len());
-                let is_slow = started.elapsed() > SLOW_BATCH;
-                batch_messages =
-                    if is_slow { 1 } else { MAX_BATCH_MESSAGES.min(batch_messages * 2) };
-
-                let mut outputs = self.outputs(writer, entries, &inputs, results).await?;
-                certify_late(&mut late_scan, &mut outputs).await?;
-                let receipts = self.write(writer, outputs).await?;
-                read.next = rest.first().map_or(end, |entry| entry.offset);
-                written.send(Batch { receipts, end: read }).await?;
-                if rest.is_empty() {
-                    break;
+            let (evaluated, charge) = match results.next().await {
+                Delivery::Results(..) if self.max_item_bytes() != max_item_bytes => {
+                    return Ok(None);
                 }
-            }
-            if let Some(mark) = unread.iter().take_while(|entry| entry.record.gap).last() {
-                read.next = mark.offset + 1;
-                let cursor = Cursor::at(journal.clone(), self.partition, read);
-                return Ok(Gap { reason: GapReason::Skipped, cursor });
-            }
+                Delivery::Results(evaluated, charge) => (evaluated, charge),
+                Delivery::Gap(gap) => return Ok(Some(gap)),
+            };
+            let mut outputs = self.outputs(writer, evaluated).await?;
+            certify_late(&mut late_scan, &mut outputs).await?;
+            let receipts = self.write(writer, outputs).await?;
+            written.send(Batch { receipts, charge }).await?;
         }
+    }
+
+    fn max_item_bytes(&self) -> Option<u32> {
+        let Formatter { log, assignment, .. } = self.formatter;
+        assignment.settings.program.each.as_ref()?;
+        max_item_bytes(log.max_record_bytes(&assignment.app_topic))
     }
 
     /// The outputs, once the failures' dead letters are durable.
     async fn outputs(
         &self,
         writer: &Writer,
-        entries: &[Entry],
-        inputs: &[Input],
-        results: Vec<Result<Formatted, Failure>>,
+        evaluated: Vec<Evaluated>,
     ) -> Result<Vec<(OutputId, Record)>, LogError> {
         let Formatter { log, assignment, dead_letter_topic, .. } = self.formatter;
         let (format, max_bytes) =
             (assignment.settings.program.payload, log.max_record_bytes(&assignment.app_topic));
-        let (mut all, mut letters) = (Vec::with_capacity(entries.len()), Vec::new());
-        for ((entry, input), result) in entries.iter().zip(inputs).zip(results) {
-            let headers = |output| headers(entry, output, self.began_at.generation);
+        let (mut all, mut letters) = (Vec::with_capacity(evaluated.len()), Vec::new());
+        for (entry, result) in evaluated {
+            let headers = |output| headers(&entry, output, self.began_at.generation);
             let Outputs { records, failures } =
-                outputs((entry.offset, input), format, result, headers, max_bytes);
+                outputs((entry.offset, &entry.record.value), format, result, headers, max_bytes);
             all.extend(records);
             for (item, failure) in failures {
-                let letter = self.dead_letter(entry, item, &failure.reason);
+                let letter = self.dead_letter(&entry, item, &failure.reason);
                 let parts = letter.records(log.max_record_bytes(dead_letter_topic));
                 letters.extend(parts.into_iter().map(|part| (dead_letter::PARTITION, part)));
             }
@@ -265,7 +247,11 @@ impl<'a> FormatterRun<'a> {
         )
     }
 
-    async fn confirm(&self, mut unconfirmed: mpsc::Receiver<Batch>) -> anyhow::Result<()> {
+    async fn confirm(
+        &self,
+        results: &Subscription,
+        mut unconfirmed: mpsc::Receiver<Batch>,
+    ) -> anyhow::Result<()> {
         while let Some(batch) = unconfirmed.recv().await {
             for (receipt, stamped) in batch.receipts {
                 let landed = receipt.await?;
@@ -273,25 +259,24 @@ impl<'a> FormatterRun<'a> {
                     self.audit_due.notify_one();
                 }
             }
-            *self.confirmed.lock() = batch.end;
-            self.next.store(batch.end.next, Relaxed);
+            results.confirm(batch.charge);
         }
         Ok(())
     }
 
-    fn progress(&self) -> FormatterCheckpoint {
-        let confirmed = *self.confirmed.lock();
+    fn progress(&self, confirmed: Position) -> FormatterCheckpoint {
         self.began_at.advanced(confirmed, &self.issuer.lock(), &self.topic)
     }
 
     /// Saves the checkpoint, unless a new leader may have lost what it would cover. The next run
-    /// then finds that out, from the last checkpoint.
-    async fn save_if_intact(&self) -> anyhow::Result<()> {
-        let Formatter { log, assignment, .. } = self.formatter;
-        let progress = self.progress();
-        let topic = log.extent(&assignment.app_topic).await?;
+    /// then finds that out, from the last checkpoint. `topic` must be newer than `progress`.
+    async fn save_if_intact(
+        &self,
+        progress: FormatterCheckpoint,
+        topic: &Extent,
+    ) -> anyhow::Result<()> {
         let is_checked = self.replay_check.lock().is_over(progress.next);
-        if topic.epoch != self.topic.epoch || (is_checked && !self.has_new_leader(&topic)) {
+        if topic.epoch != self.topic.epoch || (is_checked && !self.has_new_leader(topic)) {
             self.formatter.save(self.partition, progress).await?;
         }
         Ok(())
@@ -302,16 +287,19 @@ impl<'a> FormatterRun<'a> {
         leaders.any(|(partition, epoch)| topic.leader_epochs.get(partition) > Some(epoch))
     }
 
-    async fn save_regularly(&self) -> Infallible {
-        let (mut saved_next, mut saved_at) = (self.began_at.next, Instant::now());
+    async fn save_regularly(&self, results: &Subscription) -> Infallible {
+        let Formatter { log, all, assignment, .. } = self.formatter;
+        let (topic, mut saved_next) = (log.watch(&assignment.app_topic), self.began_at.next);
         loop {
-            sleep(SAVE_INTERVAL).await;
-            let next = self.confirmed.lock().next;
-            if next != saved_next || saved_at.elapsed() >= IDLE_SAVE_INTERVAL {
-                match self.save_if_intact().await {
-                    Ok(()) => (saved_next, saved_at) = (next, Instant::now()),
-                    Err(error) => warn!(%error, "cannot save the checkpoint"),
-                }
+            let _moved_or_idle = timeout(IDLE_SAVE_INTERVAL, results.moved_from(saved_next)).await;
+            sleep(SAVE_DELAY).await;
+            all.saves.turn().await;
+            let progress = self.progress(results.confirmed());
+            let next = progress.next;
+            let saved = async { self.save_if_intact(progress, &topic.after_now().await?).await };
+            match saved.await {
+                Ok(()) => saved_next = next,
+                Err(error) => warn!(%error, "cannot save the checkpoint"),
             }
         }
     }
@@ -320,10 +308,14 @@ impl<'a> FormatterRun<'a> {
     /// a new leader.
     async fn audit(&self, finish: &CancellationToken) -> Infallible {
         let Formatter { log, assignment: Assignment { app_topic, .. }, .. } = self.formatter;
+        let mut watch = log.watch(app_topic);
         loop {
-            let _due_or_late = timeout(AUDIT_INTERVAL, self.audit_due.notified()).await;
+            let is_due = timeout(AUDIT_INTERVAL, self.audit_due.notified()).await.is_ok();
             let audited = async {
-                let audit = Audit::begin(log, app_topic).await?;
+                let audit = match is_due {
+                    true => Audit::begin(log, app_topic).await?,
+                    false => Audit::up_to(log, app_topic, watch.latest()?),
+                };
                 let topic = audit.extent();
                 let has_grown = width_for(topic.end.len()) > self.issuer.lock().width();
                 if has_grown || topic.epoch != self.topic.epoch || self.has_new_leader(topic) {
@@ -332,9 +324,17 @@ impl<'a> FormatterRun<'a> {
                 }
                 audit.verify(&self.issuer, AUDIT_SLACK_OFFSETS).await
             };
-            if let Err(error) = audited.await {
-                debug!(%error, "cannot audit the app's topic");
+            match audited.await {
+                Ok(()) => self.await_news(&mut watch).await,
+                Err(error) => debug!(%error, "cannot audit the app's topic"),
             }
+        }
+    }
+
+    async fn await_news(&self, topic: &mut TopicWatch) {
+        tokio::select! {
+            _ = topic.changed() => {}
+            () = self.audit_due.notified() => self.audit_due.notify_one(),
         }
     }
 }

@@ -1,42 +1,51 @@
-//! How far a topic is journalled, as the offsets of a consumer group.
-//!
-//! Each checkpoint's state is `EPOCH LEADER_EPOCH READER`, less the leader epoch while that is
-//! unknown. The reader named on partition 0 is the last to have taken over, which is how one that
-//! was frozen learns that its records are no longer its own. One that stops with all of its
-//! work saved names [`NOBODY`].
+//! How far a reader's partitions are journalled, as the offsets of a consumer group.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use fanwire_log::{Checkpoint, DUPLICATE_WINDOW, IDLE_SAVE_INTERVAL, Log, Page};
+use fanwire_log::{Checkpoint, IDLE_SAVE_INTERVAL, Log, Page, TopicWatch};
 use fanwire_model::{Cursor, Epoch, LeaderEpochs, Offset, Partition, Placement, Positions};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::settings::KafkaSource;
 use super::start;
+use super::state::{NOBODY, State};
+use super::takeover::{self, RecordName, Takeover, load};
 use crate::JournalSink;
 use crate::ownership::Ownership;
 use crate::relay::Upstream;
 
-/// A save costs a request for each partition that has moved.
 const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(100);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const NOBODY: &str = "-";
+/// Quiet partitions are saved again once a successor would have to search this much of the journal.
+const MAX_SEARCH_OFFSETS: u64 = 20_000;
 
 pub struct GroupOffsets<'a> {
     journal: &'a JournalSink,
     cluster: &'a Log,
     settings: &'a KafkaSource,
+    journal_watch: TopicWatch,
+    topic_watch: TopicWatch,
     epoch: Epoch,
     reader: String,
-    /// Up to here, the last reader may have journalled past its checkpoints.
     in_doubt: Positions,
+    /// By the last reader.
+    journalled: HashSet<RecordName>,
     ownership: Ownership,
     progress: Mutex<Progress>,
     /// Held while saving, so that an old position cannot overtake a newer one.
-    saved: tokio::sync::Mutex<Positions>,
+    saved: tokio::sync::Mutex<Saved>,
+}
+
+struct Saved {
+    next: Positions,
+    /// The earliest [`State::journal`] among the checkpoints.
+    journal: Positions,
+    copy: Option<Cursor>,
 }
 
 #[derive(Default)]
@@ -48,6 +57,10 @@ struct Progress {
     /// Past the last record that is in the log.
     journalled: Positions,
     leader_epochs: LeaderEpochs,
+    /// Whatever is unsaved and journalled lies at or past these offsets of the journal.
+    journal: Positions,
+    /// The next value of that, which holds once the saved positions cover the second.
+    next_journal: (Positions, Positions),
 }
 
 impl Progress {
@@ -58,77 +71,51 @@ impl Progress {
         };
         self.read.iter().map(position).collect()
     }
+
+    /// What is read from now on lands past `journal_end`.
+    fn advance_journal(&mut self, journal_end: Positions) {
+        if self.positions().covers(&self.next_journal.1) {
+            self.journal =
+                std::mem::replace(&mut self.next_journal, (journal_end, self.read.clone())).0;
+        }
+    }
 }
 
 impl<'a> GroupOffsets<'a> {
-    /// Loads the checkpoints and signs them. `first_seen` is where a new source begins.
-    pub async fn take_over(
+    /// Signs the checkpoints of the partitions that are taken over.
+    pub async fn new(
         journal: &'a JournalSink,
-        cluster: &'a Log,
-        settings: &'a KafkaSource,
-        first_seen: &Cursor,
+        (cluster, settings): (&'a Log, &'a KafkaSource),
+        Takeover { from, in_doubt, journalled, journal: earliest, others }: Takeover,
     ) -> anyhow::Result<Self> {
-        let KafkaSource { group, topic, .. } = settings;
-        let extent = cluster.extent(topic).await?;
-        let first = cluster.load_checkpoint(group, topic, 0).await?;
-        let (mut next, mut may_repeat) = match &first {
-            // A partition that was added later is read from its beginning.
-            Some(first) => (extent.start.clone(), !first.state.ends_with(NOBODY)),
-            None => {
-                let start = start::find(journal, settings, &extent, first_seen).await?;
-                // A reader saves before it journals, so only now does no checkpoint mean a lost one.
-                let saved = cluster.load_checkpoint(group, topic, 0).await?;
-                ensure!(saved.is_none(), "another replica has just begun to read");
-                if start.has_gap {
-                    journal.mark_gap().await?;
-                }
-                (start.next, start.may_repeat)
-            }
+        let mut past_journalled = from.next.clone();
+        journalled
+            .iter()
+            .for_each(|&(partition, offset, _)| past_journalled.advance(partition, offset + 1));
+        let progress = Progress {
+            read: from.next.clone(),
+            owed: Positions::default(),
+            journalled: from.next.clone(),
+            leader_epochs: from.leader_epochs.clone(),
+            journal: earliest.clone(),
+            next_journal: (earliest.clone(), past_journalled),
         };
-        let journalled = start::journalled(journal, &extent.epoch).await?;
-        let mut leader_epochs = LeaderEpochs::default();
-        for partition in 0..next.len() as Partition {
-            if let Some(checkpoint) = cluster.load_checkpoint(group, topic, partition).await? {
-                // An offset with no state is an operator's, and holds wherever it is.
-                let copy = journalled.as_ref().map(|copy| copy.position(partition));
-                if let Some(copy) =
-                    copy.filter(|it| it.next < checkpoint.offset && !checkpoint.state.is_empty())
-                {
-                    next.set(partition, copy.next);
-                    leader_epochs.advance(partition, copy.leader_epoch);
-                    may_repeat = true;
-                    continue;
-                }
-                next.set(partition, checkpoint.offset);
-                if let [_, leader_epoch, _] = Vec::from_iter(checkpoint.state.split(' '))[..] {
-                    leader_epochs.advance(partition, leader_epoch.parse().ok());
-                }
-            }
-        }
-        // Offsets that Kafka's own tools have set carry no state, and are of the topic as it is.
-        let signed = first.as_ref().and_then(|first| first.state.split_once(' '));
-        let epoch = signed.map_or(extent.epoch, |(epoch, _reader)| epoch.into());
-        let in_doubt = next.iter().filter(|_| may_repeat).map(|(partition, offset)| {
-            (partition, extent.end.get(partition).min(offset + DUPLICATE_WINDOW))
-        });
         let group_offsets = Self {
             journal,
-            in_doubt: in_doubt.collect(),
             cluster,
             settings,
-            epoch,
+            journal_watch: journal.log.watch(&journal.topic),
+            topic_watch: cluster.watch(&settings.topic),
+            epoch: from.epoch.clone(),
             reader: format!("{:016x}", fastrand::u64(..)),
+            in_doubt,
+            journalled,
             ownership: Ownership::default(),
-            progress: Progress {
-                read: next.clone(),
-                journalled: next.clone(),
-                leader_epochs,
-                ..<_>::default()
-            }
-            .into(),
-            saved: next.clone().into(),
+            progress: progress.into(),
+            saved: Saved { next: from.next.clone(), journal: earliest, copy: None }.into(),
         };
-        group_offsets.save_all(group_offsets.cursor()).await?;
+        group_offsets.save(&Cursor::new(from.epoch.clone(), others), None, NOBODY).await?;
+        group_offsets.save_all(from).await?;
         Ok(group_offsets)
     }
 
@@ -148,15 +135,17 @@ impl<'a> GroupOffsets<'a> {
     pub async fn sign_off(&self) -> anyhow::Result<()> {
         self.save_progress(false).await?;
         let saved = self.saved.lock().await;
-        if saved.covers(&self.in_doubt) {
+        if saved.next.covers(&self.in_doubt) {
             self.hold().await?;
-            self.save(&Cursor { next: saved.clone(), ..self.cursor() }, 0, NOBODY).await?;
+            self.save(&Cursor { next: saved.next.clone(), ..self.cursor() }, None, NOBODY).await?;
         }
         Ok(())
     }
 
-    /// Must come before the page's records go to the relay.
-    pub fn note(&self, page: &Page) {
+    /// Takes out the records that are journalled already. Must come before the rest go to the relay.
+    pub fn note(&self, page: &mut Page) {
+        page.entries
+            .retain(|it| !self.journalled.contains(&(it.partition, it.offset, it.timestamp_ms)));
         let mut progress = self.progress.lock();
         if let Some(last) = page.entries.last() {
             let settled = progress.positions().get(page.partition);
@@ -184,57 +173,111 @@ impl<'a> GroupOffsets<'a> {
         // A deleted topic takes its checkpoints with it, and so the reader's name.
         if cursor.epoch == self.epoch {
             self.hold().await?;
+        } else {
+            // So that no record of the old topic is taken for one of the new.
+            let end = self.journal.log.extent(&self.journal.topic).await?.end;
+            self.progress.lock().journal = end;
         }
         self.save_all(cursor).await
     }
 
     async fn save_progress(&self, even_unchanged: bool) -> anyhow::Result<()> {
         let mut saved = self.saved.lock().await;
-        let (cursor, mut has_saved) = (self.cursor(), false);
-        for (partition, offset) in Vec::from_iter(cursor.next.iter()) {
-            if even_unchanged || offset != saved.get(partition) {
-                self.hold().await?;
-                self.save(&cursor, partition, &self.reader).await?;
-                saved.set(partition, offset);
-                has_saved = true;
-            }
+        if let Ok(extent) = self.journal_watch.latest() {
+            self.progress.lock().advance_journal(extent.end);
         }
-        if has_saved {
-            start::save_copy(self.journal, self.settings, cursor).await?;
+        // In this order: it stays true of any later position.
+        let journal = self.progress.lock().journal.clone();
+        let cursor = self.cursor();
+        let saves_all = even_unchanged || saved.journal.lag_behind(&journal) > MAX_SEARCH_OFFSETS;
+        let due = cursor.next.iter().filter(|&(at, next)| saves_all || next != saved.next.get(at));
+        let due = Cursor { next: due.collect(), ..cursor.clone() };
+        if !due.next.is_empty() {
+            self.hold().await?;
+            self.save(&due, Some(&journal), &self.reader).await?;
+            saved.next.clone_from(&cursor.next);
         }
-        Ok(())
+        if saves_all {
+            (saved.journal, saved.copy) = (journal, None);
+        }
+        self.save_copy(cursor, &mut saved).await
     }
 
     /// Partition 0 stands for the whole source, so it is saved last.
     async fn save_all(&self, cursor: Cursor) -> anyhow::Result<()> {
-        for partition in (0..cursor.next.len() as Partition).rev() {
-            self.save(&cursor, partition, &self.reader).await?;
+        let (mut saved, journal) = (self.saved.lock().await, self.progress.lock().journal.clone());
+        for is_first in [false, true] {
+            let next = cursor.next.iter().filter(|&(at, _)| (at == 0) == is_first).collect();
+            self.save(&Cursor { next, ..cursor.clone() }, Some(&journal), &self.reader).await?;
         }
-        start::save_copy(self.journal, self.settings, cursor).await
+        saved.journal = journal;
+        self.save_copy(cursor, &mut saved).await
     }
 
+    /// Saves each partition that `cursor` names.
     async fn save(
         &self,
         cursor: &Cursor,
-        partition: Partition,
+        journal: Option<&Positions>,
         reader: &str,
     ) -> anyhow::Result<()> {
         let KafkaSource { group, topic, .. } = self.settings;
-        let state = match cursor.leader_epochs.get(partition) {
-            Some(leader_epoch) => format!("{} {leader_epoch} {reader}", cursor.epoch),
-            None => format!("{} {reader}", cursor.epoch),
+        let save = |(partition, offset)| async move {
+            let (epoch, leader_epoch) = (cursor.epoch.clone(), cursor.leader_epochs.get(partition));
+            let state =
+                State { epoch, leader_epoch, journal: journal.cloned(), reader: reader.into() };
+            let checkpoint = Checkpoint { offset, state: state.encode() };
+            self.cluster.save_checkpoint(group, topic, partition, &checkpoint).await
         };
-        let checkpoint = Checkpoint { offset: cursor.next.get(partition), state };
-        Ok(self.cluster.save_checkpoint(group, topic, partition, &checkpoint).await?)
+        try_join_all(Vec::from_iter(cursor.next.iter().map(save))).await?;
+        Ok(())
+    }
+
+    /// The reader of partition 0 keeps the copy for all.
+    async fn save_copy(&self, mut copy: Cursor, saved: &mut Saved) -> anyhow::Result<()> {
+        let own = HashSet::<Partition>::from_iter(copy.next.iter().map(|(partition, _)| partition));
+        let Some(topic) = self.topic_watch.latest().ok().filter(|_| own.contains(&0)) else {
+            return Ok(());
+        };
+        let others = Vec::from_iter((0..).take(topic.end.len()).filter(|it| !own.contains(it)));
+        let is_shared = !others.is_empty();
+        let (mut earliest, found) =
+            (saved.journal.clone(), load(self.cluster, self.settings, others.clone()).await?);
+        // Where another reader's offset is lost, the copy is all that is left of it.
+        if found.len() < others.len()
+            && let Some((last, mark)) = start::load_copy(self.journal, &copy.epoch).await?
+        {
+            let lost = last.next.iter().filter(|(partition, _)| others.contains(partition));
+            lost.for_each(|(partition, next)| copy.next.set(partition, next));
+            earliest = takeover::earliest(&earliest, &Vec::from_iter(&mark));
+        }
+        for (partition, (offset, state)) in found {
+            if state.as_ref().is_none_or(|state| state.epoch == copy.epoch) {
+                copy.next.set(partition, offset);
+                earliest = takeover::earliest(
+                    &earliest,
+                    &Vec::from_iter(state.iter().flat_map(|it| &it.journal)),
+                );
+            }
+        }
+        if saved.copy.as_ref() != Some(&copy) {
+            start::save_copy(self.journal, self.settings, copy.clone(), (is_shared, earliest))
+                .await?;
+            saved.copy = Some(copy);
+        }
+        Ok(())
     }
 
     async fn confirm_turn(&self) -> anyhow::Result<()> {
-        let KafkaSource { group, topic, .. } = self.settings;
-        let first = self.cluster.load_checkpoint(group, topic, 0).await;
-        let first = first.map_err(|error| anyhow!("cannot load the checkpoint: {error}"))?;
+        let own = Vec::from_iter(self.cursor().next.iter().map(|(partition, _)| partition));
+        let saved = load(self.cluster, self.settings, own).await;
+        let saved = saved.map_err(|error| anyhow!("cannot load the checkpoint: {error}"))?;
         ensure!(
-            first.is_none_or(|first| first.state.ends_with(&self.reader)),
-            "another reader has moved the offsets of group {group}"
+            saved
+                .values()
+                .all(|(_, state)| state.as_ref().is_some_and(|it| it.reader == self.reader)),
+            "another reader has moved the offsets of group {}",
+            self.settings.group
         );
         Ok(())
     }
@@ -270,5 +313,17 @@ mod tests {
                 .get(0)
         };
         assert_eq!([0, 7, 8].map(position), [0, 7, 10]);
+    }
+
+    #[test]
+    fn the_place_in_the_journal_waits_for_all_that_was_read_before_it() {
+        let at = |offset| Positions::from_iter([(0, offset)]);
+        let mut progress = Progress { read: at(8), owed: at(8), ..Progress::default() };
+        let mut after = |journalled, journal_end| {
+            progress.journalled = at(journalled);
+            progress.advance_journal(at(journal_end));
+            progress.journal.get(0)
+        };
+        assert_eq!([after(2, 500), after(7, 900), after(8, 950)], [0, 0, 500]);
     }
 }

@@ -1,16 +1,18 @@
 //! The `kafka` source: an existing topic, read from checkpoints that are kept on its own cluster.
 //!
-//! A record's place in the topic is its id, so whatever is read again after a crash is dropped as a
-//! duplicate. For that the first copies must lie within the duplicate window: reading never runs further
-//! ahead of the checkpoints than [`BUFFER_BYTES`], and one replica reads every partition, so that
-//! nothing else fills the journal while a dead one's work waits.
+//! Its partitions are spread over the replicas. A record's place in the topic is its id, so what two
+//! readers journal at about the same time is dropped as a duplicate. What a dead reader journalled
+//! past its checkpoints, at most [`BUFFER_BYTES`], its successor finds in the journal.
 
 mod feeder;
 mod group_offsets;
 mod probe;
 mod settings;
 mod start;
+mod state;
+mod takeover;
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,6 +38,7 @@ use tracing::{info, warn};
 
 use self::group_offsets::GroupOffsets;
 pub use self::settings::KafkaSource;
+use self::takeover::Takeover;
 use crate::relay::Relay;
 use crate::relay_sender::{MESSAGE_OVERHEAD_BYTES, RelaySender};
 use crate::{Connector, Feeder, JournalSink};
@@ -47,21 +50,21 @@ const _: () = assert!(BUFFER_BYTES / MESSAGE_OVERHEAD_BYTES < DUPLICATE_WINDOW a
 
 #[async_trait]
 impl Connector for KafkaSource {
-    /// Journals the topic whenever it is this replica's turn.
+    /// Journals the partitions that fall to this replica.
     async fn run(&self, journal: &JournalSink, stop: &CancellationToken) {
         let settings = self;
         let connect = || async { Log::foreign(settings.client_settings()) };
         let connecting = retry_forever("use the source's Kafka settings", connect);
         let Some(cluster) = stop.run_until_cancelled(connecting).await else { return };
-        let [_, turns] = settings.groups();
-        let mut membership = cluster.join(&turns, &settings.topic);
+        let [_, readers] = settings.groups();
+        let mut membership = cluster.group(&readers).join(&settings.topic, &settings.topic);
         // The group says nothing of a topic that is missing or out of reach.
         let Some(first_seen) = stop.run_until_cancelled(find(&cluster, settings)).await else {
             return;
         };
         let reader = Reader { journal, settings, cluster, first_seen };
         tokio::select! {
-            () = reader.take_turns(&mut membership, stop) => {}
+            () = reader.read_assigned(&mut membership, stop) => {}
             never = reader.watch_reach() => match never {},
         }
     }
@@ -98,19 +101,6 @@ async fn find(cluster: &Log, settings: &KafkaSource) -> Cursor {
     }
 }
 
-/// Whoever is given the first partition reads them all.
-async fn await_turn(membership: &mut Membership, wanted: bool) {
-    loop {
-        let has_turn = membership.changed().await.contains(&0);
-        if !has_turn {
-            info!("another replica reads the topic; standing by");
-        }
-        if has_turn == wanted {
-            return;
-        }
-    }
-}
-
 struct Reader<'a> {
     journal: &'a JournalSink,
     settings: &'a KafkaSource,
@@ -119,27 +109,26 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    async fn take_turns(&self, membership: &mut Membership, stop: &CancellationToken) {
-        loop {
-            let waiting = self.journal.claim(SourceState::Standby);
-            let Some(()) = stop.run_until_cancelled(await_turn(membership, true)).await else {
-                return;
-            };
-            drop(waiting);
-            let turn = stop.child_token();
+    async fn read_assigned(&self, membership: &mut Membership, stop: &CancellationToken) {
+        let mut own = BTreeSet::new();
+        while !stop.is_cancelled() {
+            let reassigned = stop.child_token();
             let work = async {
-                while !turn.is_cancelled() {
-                    retry_forever("read from Kafka", || self.read(&turn)).await;
+                let _waiting = own.is_empty().then(|| self.journal.claim(SourceState::Standby));
+                while !own.is_empty() && !reassigned.is_cancelled() {
+                    retry_forever("read from Kafka", || self.read(&own, &reassigned)).await;
                 }
+                reassigned.cancelled().await;
             };
-            let lose_turn = async {
-                await_turn(membership, false).await;
-                turn.cancel();
-                std::future::pending::<Infallible>().await
+            let next = async {
+                let next = stop.run_until_cancelled(membership.changed()).await;
+                reassigned.cancel();
+                next
             };
-            tokio::select! {
-                () = work => {}
-                never = lose_turn => match never {},
+            let Some(next) = tokio::join!(work, next).1 else { return };
+            own = next;
+            if own.is_empty() {
+                info!("other replicas read the topic; standing by");
             }
         }
     }
@@ -155,12 +144,16 @@ impl Reader<'_> {
     }
 
     /// Reads from the checkpoints up to the first gap.
-    async fn read(&self, stop: &CancellationToken) -> anyhow::Result<()> {
+    async fn read(
+        &self,
+        own: &BTreeSet<Partition>,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
         let taking_over = async {
             let partitions = self.journal.partitions().await?;
             let Self { journal, cluster, settings, first_seen } = self;
-            let group_offsets =
-                GroupOffsets::take_over(journal, cluster, settings, first_seen).await?;
+            let takeover = Takeover::find(journal, (cluster, settings), own, first_seen).await?;
+            let group_offsets = GroupOffsets::new(journal, (cluster, settings), takeover).await?;
             anyhow::Ok((partitions, group_offsets))
         };
         let (partitions, group_offsets) = tokio::select! {
@@ -168,7 +161,7 @@ impl Reader<'_> {
             () = stop.cancelled() => return Ok(()),
             taken = taking_over => taken?,
         };
-        info!(topic = self.settings.topic, "consuming");
+        info!(topic = self.settings.topic, partitions = ?own, "consuming");
         let _consuming = self.journal.claim(SourceState::Consuming);
         let (relay_sender, received) = RelaySender::new(BUFFER_BYTES);
         let follow = async {
@@ -197,16 +190,16 @@ impl Reader<'_> {
         relay_sender: RelaySender<Placement>,
     ) -> anyhow::Result<Cursor> {
         let from = group_offsets.cursor();
-        let mut follower = self.cluster.follow(&self.settings.topic, from.clone());
+        let mut follower = self.cluster.follow_only(&self.settings.topic, from.clone());
         loop {
-            let page = match follower.next().await {
+            let mut page = match follower.next().await {
                 Followed::Page(page) => page,
                 Followed::Gap { reason, cursor } => {
                     warn!(?reason, "the topic lost records before they were read; marking it");
                     return Ok(cursor);
                 }
             };
-            group_offsets.note(&page);
+            group_offsets.note(&mut page);
             for entry in page.entries {
                 let place = Placement { partition: entry.partition, offset: entry.offset };
                 let raw = unpack(&self.settings.topic, &from.epoch, entry);

@@ -21,7 +21,7 @@ pub struct KafkaSource {
 }
 
 impl KafkaSource {
-    /// The group that keeps the offsets, and the one by which replicas take turns.
+    /// The group that keeps the offsets, and the one that spreads the partitions over the replicas.
     pub fn groups(&self) -> [String; 2] {
         [self.group.clone(), format!("{}.turn", self.group)]
     }

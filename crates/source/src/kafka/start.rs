@@ -20,18 +20,25 @@ struct Backup {
     topic: String,
     /// With no positions, if they do not fit.
     cursor: Cursor,
+    /// Several replicas were reading, so it trails some of their offsets.
+    #[serde(default)]
+    is_shared: bool,
+    /// As in a checkpoint's [state](super::state::State::journal), for all partitions.
+    #[serde(default)]
+    journal: Option<Positions>,
 }
 
 /// Where a journalled record came from.
 #[derive(Deserialize)]
-struct Origin {
-    topic: String,
-    partition: Partition,
-    offset: Offset,
+pub struct Origin {
+    pub topic: String,
+    pub partition: Partition,
+    pub offset: Offset,
+    pub timestamp_ms: i64,
 }
 
 impl Origin {
-    fn of(entry: &Entry) -> Option<Self> {
+    pub fn of(entry: &Entry) -> Option<Self> {
         serde_json::from_slice(entry.record.meta.as_deref()?).ok()
     }
 }
@@ -49,8 +56,6 @@ enum Past {
 
 pub struct Start {
     pub next: Positions,
-    /// Whether records just past `next` may be in the journal already.
-    pub may_repeat: bool,
     pub has_gap: bool,
 }
 
@@ -58,12 +63,32 @@ pub async fn save_copy(
     journal: &JournalSink,
     settings: &KafkaSource,
     cursor: Cursor,
+    (is_shared, earliest): (bool, Positions),
 ) -> anyhow::Result<()> {
-    let mut copy = Backup { cluster: cluster(settings), topic: settings.topic.clone(), cursor };
+    let mut copy = Backup {
+        cluster: cluster(settings),
+        topic: settings.topic.clone(),
+        cursor,
+        is_shared,
+        journal: Some(earliest),
+    };
+    if serde_json::to_string(&copy)?.len() > MAX_CHECKPOINT_STATE_BYTES {
+        copy.journal = None;
+    }
     if serde_json::to_string(&copy)?.len() > MAX_CHECKPOINT_STATE_BYTES {
         copy.cursor = Cursor::new(copy.cursor.epoch, Positions::default());
     }
     journal.save_checkpoint(&copy).await
+}
+
+/// The copy, if it is of this life of the topic, and where in the journal what follows it lies.
+pub async fn load_copy(
+    journal: &JournalSink,
+    epoch: &Epoch,
+) -> anyhow::Result<Option<(Cursor, Option<Positions>)>> {
+    let copy =
+        journal.load_checkpoint::<Backup>().await?.filter(|copy| copy.cursor.epoch == *epoch);
+    Ok(copy.map(|copy| (copy.cursor, copy.journal)))
 }
 
 /// `first_seen` is where a new source begins.
@@ -95,13 +120,14 @@ pub async fn find(
     if let Some(loss) = loss {
         warn!(group = settings.group, "{loss}; marking a gap");
     }
-    Ok(Start { next, may_repeat: matches!(past, Past::Known(_)), has_gap: loss.is_some() })
+    Ok(Start { next, has_gap: loss.is_some() })
 }
 
 /// The copy, if the journal ends near it. A copy far behind the journal was left by a crash of
 /// long ago or by another version, and what follows it would be read past the duplicate window.
 pub async fn journalled(journal: &JournalSink, epoch: &Epoch) -> anyhow::Result<Option<Cursor>> {
-    let copy = journal.load_checkpoint::<Backup>().await?.map(|copy| copy.cursor);
+    let copy = journal.load_checkpoint::<Backup>().await?;
+    let copy = copy.filter(|copy| !copy.is_shared).map(|copy| copy.cursor);
     let Some(copy) = copy.filter(|copy| copy.epoch == *epoch && !copy.next.is_empty()) else {
         return Ok(None);
     };
@@ -133,7 +159,7 @@ async fn find_past(
 /// What a journalled record shows, when there is no copy either.
 fn infer(entry: &Entry, settings: &KafkaSource, topic: &Extent) -> Option<Past> {
     entry.record.meta.as_ref()?;
-    let Some(Origin { topic: name, partition, offset }) = Origin::of(entry) else {
+    let Some(Origin { topic: name, partition, offset, .. }) = Origin::of(entry) else {
         return Some(Past::Replaced);
     };
     if name != settings.topic {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fanwire_log::{Log, unix_ms};
 use fanwire_model::Positions;
+use fanwire_task::Pacer;
 use tokio::time::{sleep, timeout};
 
 use super::ArchiverError;
@@ -23,23 +24,25 @@ const CHANNELS_INTERVAL: Duration = Duration::from_hours(1);
 /// By then no copy in Redis can hold a value that a tombstone has yet to replace.
 const CHANNELS_GRACE: Duration = HASH_LIFETIME.saturating_mul(2);
 
-pub(super) async fn run(log: Log, stream: Stream, archive: Arc<dyn Archive>) {
+pub(super) async fn trim(archive: Arc<dyn Archive>) {
+    loop {
+        match archive.trim().await {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) => tracing::warn!(%error, "cannot keep history to its size yet"),
+        }
+        sleep(SIZE_INTERVAL).await;
+    }
+}
+
+pub(super) async fn run(log: Log, stream: Stream, archive: Arc<dyn Archive>, sweeps: Arc<Pacer>) {
     let history = async {
         loop {
+            sweeps.turn().await;
             if let Err(error) = sweep(&log, &stream, &archive).await {
                 tracing::warn!(%stream, %error, "cannot delete expired history yet");
             }
             sleep(INTERVAL).await;
-        }
-    };
-    let size = async {
-        loop {
-            match archive.trim().await {
-                Ok(true) => continue,
-                Ok(false) => {}
-                Err(error) => tracing::warn!(%error, "cannot keep history to its size yet"),
-            }
-            sleep(SIZE_INTERVAL).await;
         }
     };
     let channels = async {
@@ -48,6 +51,7 @@ pub(super) async fn run(log: Log, stream: Stream, archive: Arc<dyn Archive>) {
         }
         loop {
             sleep(CHANNELS_INTERVAL).await;
+            sweeps.turn().await;
             let spent_before_ms = unix_ms() - millis(CHANNELS_GRACE);
             let sweep = sweep_channels(&log, &stream, &archive, spent_before_ms);
             if let Ok(Err(error)) = timeout(CHANNELS_INTERVAL, sweep).await {
@@ -55,7 +59,7 @@ pub(super) async fn run(log: Log, stream: Stream, archive: Arc<dyn Archive>) {
             }
         }
     };
-    tokio::join!(history, size, channels);
+    tokio::join!(history, channels);
 }
 
 /// Deletes the latest values that no snapshot shows: tombstones, and those past the `ttl`.

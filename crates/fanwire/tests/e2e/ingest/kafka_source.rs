@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fanwire_testkit::{Kafka, Node, PATIENCE, Placement, Role, Stack, eventually, shared, unique};
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::{
     admin, await_log, expect, expect_by_channel, feed, kafka, kafka_alone, numbered, pass_through,
@@ -152,6 +153,66 @@ async fn a_kill_repeats_nothing_and_what_expired_unread_is_a_gap() -> Result<()>
 }
 
 #[tokio::test]
+async fn replicas_share_the_partitions_and_inherit_a_dead_ones() -> Result<()> {
+    let (kafka, topic) = (kafka()?, unique("theirs"));
+    kafka.create_topic(&topic, 4).await?;
+    let config = pass_through(&kafka_alone(), &source(&topic, "backfill = true"));
+    let edge = Node::start(Role::Edge, &config).await?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    let (mut first, second) =
+        tokio::try_join!(Node::start(Role::Ingest, &config), Node::start(Role::Ingest, &config))?;
+    eventually(PATIENCE, async || {
+        let mut shares = [&first, &second].map(|node| {
+            let log = node.log();
+            log.rsplit("consuming").next()?.split(['{', '}']).nth(1).map(str::to_owned)
+        });
+        shares.sort();
+        ensure!(shares == ["0, 2", "1, 3"].map(|it| Some(it.to_owned())), "{shares:?}");
+        Ok(())
+    })
+    .await?;
+
+    let messages = numbered(0..6000);
+    produce(&kafka, &topic, &messages[..3000]).await?;
+    first.kill();
+    produce(&kafka, &topic, &messages[3000..]).await?;
+    expect_by_channel(&mut client, messages).await?;
+    produce(&kafka, &topic, &numbered(6000..6007)).await?;
+    expect_by_channel(&mut client, numbered(6000..6007)).await
+}
+
+/// The reader dies with its first checkpoint, and others fill the journal before it is replaced.
+#[tokio::test]
+async fn what_a_dead_reader_journalled_is_not_repeated_from_beyond_the_duplicate_window()
+-> Result<()> {
+    let (kafka, topic, stack) = (kafka()?, unique("theirs"), kafka_alone());
+    kafka.create_topic(&topic, 1).await?;
+    let config = pass_through(&stack, &source(&topic, "backfill = true")) + "when = '.n'";
+    let (edge, mut ingest) =
+        tokio::try_join!(Node::start(Role::Edge, &config), Node::start(Role::Ingest, &config))?;
+    let mut client = subscriber(&edge, "all:**").await?;
+    await_log(&ingest, "consuming").await?;
+    let group: BaseConsumer = ClientConfig::new()
+        .set("bootstrap.servers", shared::kafka())
+        .set("group.id", format!("{}.source.raw", stack.prefix))
+        .create()?;
+    let mut first = TopicPartitionList::new();
+    first.add_partition(&topic, 0);
+    let first = group.committed_offsets(first, PATIENCE)?;
+    produce(&kafka, &topic, &numbered(0..20)).await?;
+    expect(&mut client, &numbered(0..20)).await?;
+
+    ingest.stop().await?;
+    group.commit(&first, CommitMode::Sync)?;
+    for _ in 0..11 {
+        kafka.produce(&stack.journal_topic("raw"), vec![("", "{}"); 10_000]).await?;
+    }
+    produce(&kafka, &topic, &numbered(20..25)).await?;
+    ingest.restart().await?;
+    expect(&mut client, &numbered(20..25)).await
+}
+
+#[tokio::test]
 async fn a_late_topic_is_read_whole_and_lost_offsets_lose_nothing() -> Result<()> {
     let (kafka, topic, stack) = (kafka()?, unique("theirs"), kafka_alone());
     let config = pass_through(&stack, &source(&topic, ""));
@@ -222,7 +283,7 @@ async fn a_topic_that_is_recreated_or_changed_while_ingest_is_stopped_is_read() 
 #[tokio::test]
 async fn one_replica_reads_and_the_other_takes_over_from_a_frozen_one() -> Result<()> {
     let (kafka, topic) = (kafka()?, unique("theirs"));
-    kafka.create_topic(&topic, 2).await?;
+    kafka.create_topic(&topic, 1).await?;
     let keys = "backfill = true\nproperties.session.timeout.ms = 3000";
     let config = pass_through(&kafka_alone(), &source(&topic, keys));
     let start = |role| Node::start(role, &config);

@@ -7,6 +7,7 @@ mod formatters;
 mod grpc;
 mod ids;
 mod kafka_source;
+mod many_apps;
 mod rabbitmq;
 mod rabbitmq_cluster;
 mod rabbitmq_stream;

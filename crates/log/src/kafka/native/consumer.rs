@@ -9,25 +9,31 @@ use rdkafka::ClientConfig;
 use rdkafka::bindings as sys;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 
-use super::queue::{Event, Queue};
+use super::queue::Queue;
 use super::{Detached, Owned, c_string, refused};
 use crate::Result;
+use crate::kafka::diagnostics::Diagnostics;
 
-type Client = Arc<Detached<BaseConsumer>>;
+type Client = Arc<Detached<BaseConsumer<Diagnostics>>>;
 
-/// Records, errors and log lines all arrive on the one queue.
 pub struct Consumer {
-    queue: Queue,
-    client: Client,
+    /// Has the log lines, and the errors that are no one partition's.
+    pub main_queue: Queue,
+    pub(super) client: Client,
 }
 
 impl Consumer {
     pub fn new(config: &ClientConfig) -> Result<Self> {
-        let client: Client = Arc::new(Detached::new(config.create()?));
+        let client: Client = Arc::new(Detached::new(config.create_with_context(Diagnostics)?));
         // SAFETY: the handle is new, and of this client.
-        let queue =
+        let main_queue =
             unsafe { Queue::new(sys::rd_kafka_queue_get_main(raw(&client)), client.clone()) }?;
-        Ok(Self { queue, client })
+        Ok(Self { main_queue, client })
+    }
+
+    pub fn new_queue(&self) -> Result<Queue> {
+        // SAFETY: the handle is new, and of this client.
+        unsafe { Queue::new(sys::rd_kafka_queue_new(self.raw()), self.client.clone()) }
     }
 
     pub fn topic(&self, name: &str) -> Result<Topic> {
@@ -40,29 +46,26 @@ impl Consumer {
         Ok(Topic { topic: topic.ok_or_else(refused)?, name, client: self.client.clone() })
     }
 
+    /// Reads the partition into `queue`. A client can read each only once at a time.
     pub fn start(
         &self,
         topic: &Arc<Topic>,
         partition: Partition,
         from: Offset,
+        queue: &Queue,
     ) -> Result<Fetching> {
         let partition = i32::try_from(partition).map_err(|_| refused())?;
         // A negative offset would mean "the end" or the like, rather than "out of range".
         let from = i64::try_from(from).unwrap_or(i64::MAX);
         // SAFETY: both handles are live.
         let status = unsafe {
-            sys::rd_kafka_consume_start_queue(topic.topic.raw(), partition, from, self.queue.raw())
+            sys::rd_kafka_consume_start_queue(topic.topic.raw(), partition, from, queue.raw())
         };
         if status == 0 { Ok(Fetching { topic: topic.clone(), partition }) } else { Err(refused()) }
     }
 
-    pub fn poll(&self) -> Option<Event<'_>> {
-        self.queue.poll()
-    }
-
-    /// See [`Queue::ready`].
-    pub async fn ready(&self) {
-        self.queue.ready().await;
+    pub(super) fn raw(&self) -> *mut sys::rd_kafka_t {
+        raw(&self.client)
     }
 }
 
@@ -87,8 +90,8 @@ impl Topic {
     }
 }
 
-/// A partition that is being read. Dropping it waits for librdkafka's main thread, and voids all
-/// that is queued from it.
+/// A partition that is being read. Dropping it voids all that is queued from it. That waits for
+/// librdkafka's main thread, but for no broker.
 pub struct Fetching {
     topic: Arc<Topic>,
     partition: i32,

@@ -1,8 +1,11 @@
 //! Safe handles for the parts of librdkafka that the `rdkafka` crate does not reach: topic ids,
-//! reading without a group, the offset at which a partition ends, and headers whose names are not
-//! UTF-8, on which it panics. All of this crate's `unsafe` is here.
+//! reading without a group, the offset at which a partition ends, other groups' offsets and members,
+//! and headers whose names are not UTF-8, on which it panics. All of this crate's `unsafe` is here.
 
+mod call;
 mod consumer;
+mod members;
+mod offsets;
 mod queue;
 mod requests;
 
@@ -14,7 +17,9 @@ use std::ptr::NonNull;
 use fanwire_model::Epoch;
 
 pub use self::consumer::{Consumer, Fetching, Topic};
-pub use self::queue::{EventKind, Message};
+pub use self::members::{member_id, members};
+pub use self::offsets::{Committed, OffsetError};
+pub use self::queue::{EventKind, Message, Queue};
 pub use self::requests::{Description, Requests, Rights};
 use crate::{LogError, Result};
 
@@ -30,10 +35,6 @@ pub struct Detached<T: Send + 'static>(Option<T>);
 impl<T: Send + 'static> Detached<T> {
     pub fn new(content: T) -> Self {
         Self(Some(content))
-    }
-
-    pub fn drop_here(mut self) {
-        self.0 = None;
     }
 }
 
@@ -107,4 +108,13 @@ unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
 unsafe fn slice<'a, T>(pointer: *const T, len: usize) -> Option<&'a [T]> {
     // SAFETY: by this function's contract.
     (!pointer.is_null()).then(|| unsafe { std::slice::from_raw_parts(pointer, len) })
+}
+
+/// # Safety
+/// `get` returns an array that lasts for `'a`, and stores its length.
+unsafe fn array<'a, T>(get: impl FnOnce(&mut usize) -> *mut T) -> &'a [T] {
+    let mut len = 0;
+    let elements = get(&mut len);
+    // SAFETY: by this function's contract.
+    unsafe { slice(elements, len) }.unwrap_or_default()
 }

@@ -25,7 +25,7 @@ pub struct Queue {
 impl Queue {
     /// # Safety
     /// `queue` is a new handle, of a client that `client` keeps alive.
-    pub unsafe fn new(
+    pub(super) unsafe fn new(
         queue: *mut sys::rd_kafka_queue_t,
         client: Arc<dyn Send + Sync>,
     ) -> Result<Self> {
@@ -43,7 +43,7 @@ impl Queue {
         }
     }
 
-    pub fn raw(&self) -> *mut sys::rd_kafka_queue_t {
+    pub(super) fn raw(&self) -> *mut sys::rd_kafka_queue_t {
         self.queue.raw()
     }
 

@@ -1,5 +1,4 @@
-//! Admin requests. Each is answered on a queue of its own, so none blocks a thread, and dropping
-//! its future cancels it.
+//! Admin requests about topics and the cluster.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ptr::null_mut;
@@ -15,8 +14,9 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, TopicPartitionList};
 
-use super::queue::{Event, EventKind, Queue};
-use super::{Detached, Owned, c_string, epoch_of, refused, slice, text};
+use super::call::Call;
+use super::queue::{EventKind, Queue};
+use super::{Detached, Owned, array, c_string, epoch_of, refused, text};
 use crate::backend::Shape;
 use crate::kafka::diagnostics::report;
 use crate::{LogError, Result};
@@ -29,9 +29,10 @@ pub struct Requests {
     /// Holds the client's log lines, which nothing else would take away.
     main_queue: Arc<Queue>,
     client: Arc<Detached<AdminClient<DefaultClientContext>>>,
-    timeout_ms: i32,
+    timeout: Duration,
 }
 
+#[derive(Clone)]
 pub struct Description {
     pub shape: Shape,
     pub replicas: usize,
@@ -46,20 +47,13 @@ pub struct Rights {
     pub may_write: bool,
 }
 
-/// One request's options, and the queue for its answer.
-struct Call {
-    options: Owned<sys::rd_kafka_AdminOptions_t>,
-    answers: Queue,
-}
-
 impl Requests {
     pub fn new(config: &ClientConfig, timeout: Duration) -> Result<Self> {
         let client = Arc::new(Detached::new(config.create::<AdminClient<_>>()?));
         let raw = client.inner().native_ptr();
         // SAFETY: the handle is new, and of this client.
         let main_queue = unsafe { Queue::new(sys::rd_kafka_queue_get_main(raw), client.clone()) }?;
-        let timeout_ms = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
-        Ok(Self { main_queue: Arc::new(main_queue), client, timeout_ms })
+        Ok(Self { main_queue: Arc::new(main_queue), client, timeout })
     }
 
     pub fn client(&self) -> &AdminClient<DefaultClientContext> {
@@ -67,7 +61,11 @@ impl Requests {
     }
 
     /// Asks `broker`, or else the one that librdkafka takes for the controller.
-    pub async fn describe_topic(&self, topic: &str, broker: Option<i32>) -> Result<Description> {
+    pub async fn describe_topics(
+        &self,
+        topics: &[&str],
+        broker: Option<i32>,
+    ) -> Result<HashMap<String, Result<Description>>> {
         let call = self.call(Operation::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS)?;
         if let Some(id) = broker {
             // SAFETY: the options are live.
@@ -76,7 +74,7 @@ impl Requests {
             check(status.into(), "broker")?;
         }
         // SAFETY: `found` is live.
-        self.ask_about(topic, call, |found| unsafe { description(topic, found) }).await
+        self.ask_about(topics, call, |topic, found| unsafe { description(topic, found) }).await
     }
 
     /// `None` if this client may not even learn whether the topic exists.
@@ -91,7 +89,8 @@ impl Requests {
             }
         }
         // SAFETY: `found` is live.
-        self.ask_about(topic, call, |found| unsafe { inspection(topic, found) }).await
+        let read = |topic: &str, found| unsafe { inspection(topic, found) };
+        self.ask_about(&[topic], call, read).await?.remove(topic).ok_or_else(refused)?
     }
 
     /// As a new client's first request, it fails with the reason that no broker can be used.
@@ -132,14 +131,16 @@ impl Requests {
 
     async fn ask_about<T>(
         &self,
-        topic: &str,
+        topics: &[&str],
         call: Call,
-        read: impl FnOnce(*const sys::rd_kafka_TopicDescription_t) -> Result<T>,
-    ) -> Result<T> {
-        let name = c_string(topic)?;
+        read: impl Fn(&str, *const sys::rd_kafka_TopicDescription_t) -> T,
+    ) -> Result<HashMap<String, T>> {
+        let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>>>()?;
         // SAFETY: all arguments are live, and the request copies what it needs.
         unsafe {
-            let topics = sys::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+            let mut names = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
+            let topics =
+                sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
             let topics =
                 Owned::new(topics, sys::rd_kafka_TopicCollection_destroy).ok_or_else(refused)?;
             sys::rd_kafka_DescribeTopics(self.raw(), topics.raw(), call.options(), call.queue());
@@ -149,15 +150,20 @@ impl Requests {
         unsafe {
             let result = sys::rd_kafka_event_DescribeTopics_result(answer.raw());
             let found = array(|len| sys::rd_kafka_DescribeTopics_result_topics(result, len));
-            read(*found.first().ok_or_else(refused)?)
+            let read = |&found| {
+                let topic = text(sys::rd_kafka_TopicDescription_name(found));
+                (topic.to_string(), read(&topic, found))
+            };
+            Ok(found.iter().map(read).collect())
         }
     }
 
-    /// Resolves the logical offsets of `wanted`, all of one topic, as far as they are committed.
+    /// Resolves the logical offsets of `wanted`, as far as they are committed. One that resolves to
+    /// no offset is `None`.
     pub async fn list_offsets(
         &self,
         wanted: TopicPartitionList,
-    ) -> Result<HashMap<Partition, Position>> {
+    ) -> Result<HashMap<(String, Partition), Result<Option<Position>>>> {
         let call = self.call(Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS)?;
         // SAFETY: all arguments are live, and the request copies what it needs.
         unsafe {
@@ -175,12 +181,12 @@ impl Requests {
             let result = sys::rd_kafka_event_ListOffsets_result(answer.raw());
             for &info in array(|len| sys::rd_kafka_ListOffsets_result_infos(result, len)) {
                 let found = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
-                check(found.err.into(), &text(found.topic))?;
                 let leader_epoch = sys::rd_kafka_topic_partition_get_leader_epoch(found);
-                if let Ok(next) = Offset::try_from(found.offset) {
-                    let position = Position { next, leader_epoch: leader_epoch.try_into().ok() };
-                    offsets.insert(found.partition.cast_unsigned(), position);
-                }
+                let position = |next| Position { next, leader_epoch: leader_epoch.try_into().ok() };
+                let (topic, position) =
+                    (text(found.topic), Offset::try_from(found.offset).ok().map(position));
+                let position = check(found.err.into(), &topic).map(|()| position);
+                offsets.insert((topic.into(), found.partition.cast_unsigned()), position);
             }
         }
         Ok(offsets)
@@ -233,43 +239,12 @@ impl Requests {
     }
 
     fn new_call(&self, operation: Operation) -> Result<Call> {
-        // SAFETY: the client is live, and both objects are new.
-        unsafe {
-            let options = sys::rd_kafka_AdminOptions_new(self.raw(), operation);
-            let options =
-                Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(refused)?;
-            let set_timeout = sys::rd_kafka_AdminOptions_set_request_timeout;
-            check(set_timeout(options.raw(), self.timeout_ms, null_mut(), 0).into(), "timeout")?;
-            let answers = Queue::new(sys::rd_kafka_queue_new(self.raw()), self.client.clone())?;
-            Ok(Call { options, answers })
-        }
+        // SAFETY: the handle is this client's.
+        unsafe { Call::new(self.raw(), self.client.clone(), operation, self.timeout) }
     }
 
     fn raw(&self) -> *mut sys::rd_kafka_t {
         self.client.inner().native_ptr()
-    }
-}
-
-impl Call {
-    fn options(&self) -> *mut sys::rd_kafka_AdminOptions_t {
-        self.options.raw()
-    }
-
-    fn queue(&self) -> *mut sys::rd_kafka_queue_t {
-        self.answers.raw()
-    }
-
-    /// librdkafka always answers, if only to say that the time is up.
-    async fn answer(&self) -> Result<Event<'_>> {
-        loop {
-            if let Some(answer) = self.answers.poll() {
-                return match answer.error() {
-                    (RDKafkaErrorCode::NoError, _) => Ok(answer),
-                    (_, reason) => Err(LogError::Unavailable(format!("Kafka: {reason}"))),
-                };
-            }
-            self.answers.ready().await;
-        }
     }
 }
 
@@ -338,13 +313,4 @@ unsafe fn inspection(
         let rights = Rights { may_read, may_write: may(Right::RD_KAFKA_ACL_OPERATION_WRITE) };
         Ok(Some((description(topic, found)?, rights)))
     }
-}
-
-/// # Safety
-/// `get` returns an array that lasts for `'a`, and stores its length.
-unsafe fn array<'a, T>(get: impl FnOnce(&mut usize) -> *mut T) -> &'a [T] {
-    let mut len = 0;
-    let elements = get(&mut len);
-    // SAFETY: by this function's contract.
-    unsafe { slice(elements, len) }.unwrap_or_default()
 }

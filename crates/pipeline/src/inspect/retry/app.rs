@@ -61,14 +61,14 @@ impl Retry<'_> {
         let candidates = self.complete(origin, program, next, candidates).await?;
 
         let max_bytes = self.log.load_max_record_bytes(&app.topic.name).await;
-        let inputs =
-            Vec::from_iter(candidates.iter().map(|it| within(it.input.clone(), max_bytes)));
-        let (mut sandbox, mut done) = (Sandbox::<AppProgram>::new(program.clone()), 0);
+        let inputs = Vec::from_iter(candidates.iter().map(|it| it.input.clone()));
+        let (mut sandbox, mut done) =
+            (Sandbox::<AppProgram>::new(within(program.clone(), max_bytes)), 0);
         while done < inputs.len() {
             let results = sandbox.run(&inputs[done..]).await.map_err(unavailable)?;
             let batch =
                 Vec::from_iter(candidates[done..].iter().zip(results).map(|(it, result)| {
-                    let message = (it.journal_offset(), &it.input);
+                    let message = (it.journal_offset(), &it.input.payload);
                     (it, outputs(message, program.payload, result, |id| it.headers(id), max_bytes))
                 }));
             done += batch.len();

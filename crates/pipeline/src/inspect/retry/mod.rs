@@ -111,7 +111,7 @@ pub async fn run(log: &Log, config: &Config, request: &RetryRequest) -> Result<R
                 };
                 let payload = (!letter.tombstone).then_some(payload);
                 let timestamp_ms = letter.taken_ms.unwrap_or(letter.at_ms);
-                let input = Input { payload, meta, timestamp_ms, item, max_item_bytes: None };
+                let input = Input { payload, meta, timestamp_ms, item };
                 batch.push(Candidate { letter: *letter, input });
             }
             Err(refusal) => retry.fail(&letter, refusal),

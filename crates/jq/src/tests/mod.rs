@@ -1,6 +1,8 @@
 //! Every test runs a real child process: this test binary, whose harness takes the child's argument
 //! `jq_sandbox` as a filter and so runs only the hook below.
 
+mod sets;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -66,7 +68,7 @@ fn assert_fails(outcome: &str, cause: &str) {
 }
 
 fn signal(sandbox: &Sandbox<AppProgram>, signal: Signal) -> impl Fn() + use<> {
-    let pid = Pid::from_raw(sandbox.child_id().unwrap() as i32).unwrap();
+    let pid = Pid::from_raw(sandbox.process.child_id().unwrap() as i32).unwrap();
     move || kill_process(pid, signal).unwrap()
 }
 
@@ -167,13 +169,15 @@ async fn each_item_is_filtered_deleted_formatted_or_failed_by_itself() {
 
 #[tokio::test]
 async fn with_no_format_the_payload_is_the_item_and_a_stored_one_goes_alone() {
-    let mut sandbox = Sandbox::<AppProgram>::new(split(".[]", ".c", None));
-    let mut inputs = inputs(&[r#"[{"c":"a","x":1.50}]"#, "", r#"[{"c":"long"}]"#]);
+    let mut sandbox = Sandbox::<AppProgram>::new(App {
+        program: split(".[]", ".c", None),
+        max_item_bytes: Some(20),
+    });
+    let mut inputs = inputs(&[r#"[{"c":"a","x":1.50}]"#, "", r#"[{"c":"longest"}]"#]);
     inputs[1].item = Some(StoredItem { number: 4, json: r#"{"c":"b"}"#.into() });
-    inputs[2].max_item_bytes = Some(15);
     let outcomes = outcomes(&mut sandbox, &inputs).await;
     assert_eq!(outcomes[..2], [r#"a {"c":"a","x":1.50}"#, r#"b {"c":"b"}"#]);
-    assert!(outcomes[2].starts_with("item 0") && outcomes[2].contains("has 16 bytes"));
+    assert!(outcomes[2].starts_with("item 0") && outcomes[2].contains("has 22 bytes"));
 }
 
 #[tokio::test]
@@ -295,7 +299,7 @@ async fn a_source_gives_ids_and_partition_keys() {
 async fn a_source_without_expressions_starts_no_child() {
     let mut sandbox = Sandbox::<SourceProgram>::new(SourceProgram::default());
     assert_eq!(sandbox.run(&inputs(&["not JSON"])).await.unwrap(), [Ok(Keys::default())]);
-    assert_eq!(sandbox.child_id(), None);
+    assert_eq!(sandbox.process.child_id(), None);
 }
 
 #[tokio::test]
@@ -331,7 +335,7 @@ async fn a_child_killed_from_outside_costs_no_message() {
     for death in [Signal::KILL, Signal::TERM, Signal::ABORT] {
         // Frozen first, so that it dies with the request unanswered.
         signal(&sandbox, Signal::STOP)();
-        let child = Pid::from_raw(sandbox.child_id().unwrap().cast_signed()).unwrap();
+        let child = Pid::from_raw(sandbox.process.child_id().unwrap().cast_signed()).unwrap();
         waitid(WaitId::Pid(child), WaitIdOptions::STOPPED).unwrap();
         let (kill, thaw) = (signal(&sandbox, death), signal(&sandbox, Signal::CONT));
         let inputs = inputs(&["1"]);
@@ -380,6 +384,7 @@ async fn a_program_that_does_not_compile_blames_no_message() {
 async fn a_child_inherits_no_environment() {
     let mut sandbox = Sandbox::<AppProgram>::new(program(None, ".", None));
     outcomes(&mut sandbox, &inputs(&["1"])).await;
-    let environment = std::fs::read(format!("/proc/{}/environ", sandbox.child_id().unwrap()));
-    assert_eq!(environment.unwrap(), b"FANWIRE_JQ_SANDBOX=1\0");
+    let environment =
+        std::fs::read(format!("/proc/{}/environ", sandbox.process.child_id().unwrap()));
+    assert_eq!(environment.unwrap(), b"FANWIRE_JQ_SANDBOX=0\0");
 }
