@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fanwire_testkit::pipeline::{Pipeline, Traffic};
 use fanwire_testkit::{Broker, Server, ServerKind, Stack, unique};
 
-use crate::bench::machine::cpu_time;
+use crate::bench::machine::cpu_with_children;
 
 const BATCH_POSITIONS: usize = 100;
 const BATCH_ROUNDS: usize = 3;
@@ -82,10 +82,10 @@ async fn compare_batches(name: &str, stack: impl Fn() -> Stack, traffic: &Traffi
         for (spent, batch) in spent.iter_mut().zip([None, Some(BATCH_POSITIONS)]) {
             let mut pipeline = Pipeline::over_http(stack(), batch).await?;
             let pid = pipeline.ingest().pid().context("it has ended")?;
-            let (mut audience, before) = (pipeline.audience().await?, cpu_with_sandboxes(pid)?);
+            let (mut audience, before) = (pipeline.audience().await?, cpu_with_children(pid)?);
             pipeline.send(traffic).await?;
             audience.expect(traffic).await.with_context(|| format!("in batches of {batch:?}"))?;
-            *spent += cpu_with_sandboxes(pid)? - before;
+            *spent += cpu_with_children(pid)? - before;
         }
     }
     let positions = (BATCH_ROUNDS * traffic.lines.len()) as f64;
@@ -95,16 +95,4 @@ async fn compare_batches(name: &str, stack: impl Fn() -> Stack, traffic: &Traffi
          position, against {single:.1} µs one by one"
     );
     Ok(())
-}
-
-fn cpu_with_sandboxes(pid: u32) -> Result<Duration> {
-    let mut total = cpu_time(pid)?;
-    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-        // A thread may end meanwhile.
-        let children = fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
-        for child in children.split_whitespace() {
-            total += cpu_time(child.parse()?)?;
-        }
-    }
-    Ok(total)
 }

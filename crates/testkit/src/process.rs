@@ -77,6 +77,11 @@ impl Process {
         self.launcher = launcher.into_iter().map(String::from).collect();
     }
 
+    /// Has each start run the program of the same name in `folder`.
+    pub fn take_program_from(&mut self, folder: &Path) {
+        self.program = folder.join(self.program.file_name().unwrap_or_default());
+    }
+
     /// Starts it, killing its last life if need be, and does not wait for it to be ready.
     pub fn spawn(&mut self) -> Result<()> {
         self.kill();

@@ -4,6 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::param::clock_ticks_per_second;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -60,8 +61,45 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
 }
 
+/// The same with its children, whether they have ended or not.
+pub fn cpu_with_children(pid: u32) -> Result<Duration> {
+    // One that ends meanwhile is counted in `ended` instead.
+    let living = family(pid)?.into_iter().filter_map(|pid| cpu_time(pid).ok()).sum::<Duration>();
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let cutime_and_cstime =
+        stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(13).take(2);
+    let ended = cutime_and_cstime.map(str::parse::<u32>).sum::<Result<u32, _>>()?;
+    Ok(living + Duration::from_secs(ended.into()) / u32::try_from(clock_ticks_per_second())?)
+}
+
+/// Of a process and its children.
+pub fn threads(pid: u32) -> Result<usize> {
+    let of = |pid| fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+    Ok(family(pid)?.into_iter().map(of).sum())
+}
+
+/// Of a process and its children, with the pages that they share counted once.
+pub fn proportional_bytes(pid: u32) -> Result<f64> {
+    family(pid)?.into_iter().map(|pid| memory_bytes(pid, "Pss")).sum()
+}
+
+/// A process and its children.
+pub fn family(pid: u32) -> Result<Vec<u32>> {
+    let mut all = vec![pid];
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        // A thread may end meanwhile.
+        let children = fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
+        all.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
+    }
+    Ok(all)
+}
+
 pub fn resident_bytes(pid: u32) -> Result<f64> {
-    let kib = field(&format!("/proc/{pid}/smaps_rollup"), "Rss")?;
+    memory_bytes(pid, "Rss")
+}
+
+fn memory_bytes(pid: u32, kind: &str) -> Result<f64> {
+    let kib = field(&format!("/proc/{pid}/smaps_rollup"), kind)?;
     Ok(kib.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
 }
 
@@ -78,7 +116,7 @@ fn field(path: &str, name: &str) -> Result<String> {
     Ok(value.trim().into())
 }
 
-/// The CPU time of some named processes from now on.
+/// The CPU time of some named processes and their children, from now on.
 pub struct Meter {
     start: Instant,
     processes: Vec<(&'static str, u32, Duration)>,
@@ -86,16 +124,27 @@ pub struct Meter {
 
 impl Meter {
     pub fn start(processes: &[(&'static str, u32)]) -> Result<Self> {
-        let processes = processes.iter().map(|&(name, pid)| Ok((name, pid, cpu_time(pid)?)));
+        let processes = processes.iter().map(|&(name, pid)| Ok((name, pid, metered(pid)?)));
         Ok(Self { start: Instant::now(), processes: processes.collect::<Result<_>>()? })
+    }
+
+    /// By the first of them.
+    pub fn spent(&self) -> Result<Duration> {
+        let &(_, pid, before) = self.processes.first().context("nothing is metered")?;
+        Ok(metered(pid)?.saturating_sub(before))
     }
 
     /// Each one's share of a core, as in "server 80%, generator 35%".
     pub fn shares(&self) -> Result<String> {
         let shares = self.processes.iter().map(|&(name, pid, before)| {
-            let share = (cpu_time(pid)? - before).div_duration_f64(self.start.elapsed());
+            let share = metered(pid)?.saturating_sub(before).div_duration_f64(self.start.elapsed());
             Ok(format!("{name} {:.0}%", share * 100.0))
         });
         Ok(shares.collect::<Result<Vec<_>>>()?.join(", "))
     }
+}
+
+/// This process's children are the servers, which are metered by themselves.
+fn metered(pid: u32) -> Result<Duration> {
+    if pid == std::process::id() { cpu_time(pid) } else { cpu_with_children(pid) }
 }

@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "idle,broadcast,unicast,firehose,ingest,latency,growth"
+        default_value = "idle,broadcast,unicast,firehose,ingest,latency,apps,growth"
     )]
     workloads: Vec<Workload>,
     /// Whom to measure [default: all that are installed; for soak, fanwire-edge]
@@ -46,6 +46,9 @@ pub struct Options {
     /// Shrinks each workload's sizes to this fraction, for a quick check
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Vehicle positions for `apps`, one {"VP":{…}} a line [default: generated ones]
+    #[arg(long, value_name = "FILE")]
+    recording: Option<PathBuf>,
     /// Also write the chart here, as SVG
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
@@ -94,6 +97,10 @@ pub async fn run(options: Options) -> Result<()> {
     if wanted(Workload::Latency) {
         let outcome = workloads::latency(&mut rig, &mut results).await;
         results.check("latency", outcome);
+    }
+    if wanted(Workload::Apps) {
+        let outcome = workloads::apps(&mut rig, options.recording.as_deref(), &mut results).await;
+        results.check("apps", outcome);
     }
 
     print!("{}", report::markdown(&results));

@@ -40,4 +40,13 @@ impl Rig {
         let Service { url, pid } = self.service(ServerKind::Kafka).await?;
         Ok((Stack { prefix: unique("bench"), kafka: Some(url), ..Stack::embedded() }, pid))
     }
+
+    /// The same with an archive of its own, and the processes of Kafka and MongoDB.
+    pub async fn archived_stack(&mut self) -> Result<(Stack, [(&'static str, u32); 2])> {
+        let (mut stack, kafka_pid) = self.kafka_stack().await?;
+        let mongodb = self.service(ServerKind::MongoDb).await?;
+        stack.mongodb = Some(mongodb.url.replace("/fanwire?", &format!("/{}?", stack.prefix)));
+        stack.redis = Some(self.service(ServerKind::Redis).await?.url);
+        Ok((stack, [("Kafka", kafka_pid), ("MongoDB", mongodb.pid)]))
+    }
 }

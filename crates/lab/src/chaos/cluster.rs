@@ -7,11 +7,11 @@ use fanwire_testkit::{
 };
 use futures_util::future::try_join_all;
 
-use super::Options;
 use super::group::{Group, Members};
 use super::links::Links;
 use super::outputs::{ITEMS_APP, expressions};
 use super::schedule::{Link, Target};
+use super::{Options, neighbours};
 
 /// The source of the numbered messages, and its queue.
 pub const SOURCE: &str = "numbers";
@@ -52,7 +52,8 @@ impl Cluster {
     async fn embedded(options: &Options) -> Result<Self> {
         let stack = Stack::embedded();
         let id = if options.without_ids { "" } else { "id = '.n'" };
-        let mut node = Node::new(Role::All, &config(&stack, &format!("type = 'http'\n{id}")))?;
+        let mut node =
+            Node::new(Role::All, &config(options, &stack, &format!("type = 'http'\n{id}")))?;
         let bytes = DISK_BYTES + options.messages * DISK_BYTES_PER_MESSAGE;
         let disk = SmallDisk::mount(&mut node, "data", bytes).await?;
         node.restart().await?;
@@ -85,7 +86,7 @@ impl Cluster {
             ..Stack::embedded()
         };
         let fleet_config = |stack: &Stack, brokers: &[String]| {
-            format!("kafka.replication = 3\n{}", config(stack, &source(options, brokers)))
+            format!("kafka.replication = 3\n{}", config(options, stack, &source(options, brokers)))
         };
         let mut coordinators = Coordinators::new(&fleet_config(&stack, &brokers))?;
 
@@ -168,8 +169,8 @@ fn source(options: &Options, urls: &[String]) -> String {
 
 /// Three settings are far below their defaults, so that a short run sees many pings, catch-up from
 /// the log as well as from memory, and snapshots loaded as well as cached.
-fn config(stack: &Stack, source: &str) -> String {
-    let items = expressions();
+fn config(options: &Options, stack: &Stack, source: &str) -> String {
+    let (items, neighbours) = (expressions(), neighbours::config(options.apps));
     stack.config(&format!(
         "edge.heartbeat = '1s'
          edge.tail_size = '2 MiB'
@@ -194,7 +195,8 @@ fn config(stack: &Stack, source: &str) -> String {
 
          [apps.{STATE_APP}]
          partitions = 3
-         public = true"
+         public = true
+         {neighbours}"
     ))
 }
 

@@ -1,7 +1,7 @@
 //! Numbered messages flow to resuming clients while a seeded schedule breaks every process and link
 //! on the way. Then all is healed and drained, and what was received is compared with what was
 //! acknowledged. A second app, under constant writes and deletes, does the same for snapshots,
-//! and a third for messages with several outputs.
+//! and a third for messages with several outputs. Many more share their source.
 //!
 //! All but the relays runs on one thread, which leaves the other cores to the system under test.
 
@@ -11,6 +11,7 @@ mod cluster;
 mod group;
 mod items;
 mod links;
+mod neighbours;
 mod nemesis;
 mod numbered;
 mod outputs;
@@ -53,6 +54,9 @@ pub struct Options {
     /// Faults in each run
     #[arg(long, default_value_t = 100)]
     faults: u16,
+    /// Apps, of which one loops and one is added and removed as the run goes on
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(i64::from(neighbours::FIXED_APPS)..))]
+    apps: u16,
     /// Snapshot subscriptions in each run
     #[arg(long, default_value_t = 1000)]
     snapshots: u16,
@@ -172,12 +176,13 @@ async fn run_seed(options: &Options, seed: u64) -> Result<Report> {
         run.traffic_ended.set(true);
         Ok(())
     };
+    let files = neighbours::Files::of(&groups)?;
     let faults = groups.iter_mut().map(|group| nemesis::afflict(&run, group, &schedule));
     let link_faults = async {
         join_all(Link::ALL.map(|link| nemesis::afflict_link(&run, link, &schedule))).await;
         Ok(())
     };
-    tokio::try_join!(traffic, try_join_all(faults), link_faults)?;
+    tokio::try_join!(traffic, try_join_all(faults), link_faults, files.keep_changing(&run))?;
 
     run.note(format_args!("all is healed; draining"));
     readers.extend(readers::start_replays(&run, &stream_origin));
@@ -189,6 +194,7 @@ async fn run_seed(options: &Options, seed: u64) -> Result<Report> {
     };
     run.while_delivering(drain).await;
     items::check(&run, items, &items_origin).await;
+    neighbours::check(&run, &groups).await;
     subscriptions.await?;
     writers.shutdown().await;
 

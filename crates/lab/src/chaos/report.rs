@@ -23,6 +23,9 @@ pub struct Evidence {
     pub snapshot_retries: u64,
     /// Of the app with `each`, as they were followed through the faults.
     pub item_outputs: u64,
+    pub neighbours_messages: u64,
+    /// Each adds an app to every node, or removes it.
+    pub config_changes: u64,
     /// In the journal, and in the app's topic. The embedded store is not looked into.
     pub copies_in_log: Option<(u64, u64)>,
 }
@@ -116,6 +119,8 @@ impl fmt::Display for Report {
         row(f, "messages checked", self.messages)?;
         row(f, "deliveries checked", self.deliveries)?;
         row(f, "outputs of split messages checked", evidence.item_outputs)?;
+        row(f, "messages of the other apps checked", evidence.neighbours_messages)?;
+        row(f, "times that an app was added or removed", evidence.config_changes)?;
         row(f, "snapshot subscriptions checked", self.snapshots as u64)?;
         row(f, "writes and deletes under them", self.state_writes as u64)?;
 

@@ -15,6 +15,7 @@ mod storm;
 mod subscriber;
 mod terminals;
 mod traffic;
+mod upgrade;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -44,11 +45,13 @@ enum Drill {
     Scale,
     /// Thousands of terminals write to an ingest that is killed under them
     Terminals,
+    /// An earlier release is replaced under load, one process at a time
+    Upgrade,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Which to run [default: all]
+    /// Which to run [default: all, but `upgrade` only with --upgrade-from]
     drills: Vec<Drill>,
     #[command(flatten, next_help_heading = "away")]
     away: away::Away,
@@ -66,6 +69,8 @@ pub struct Options {
     scale: scale::Scale,
     #[command(flatten, next_help_heading = "terminals")]
     terminals: terminals::Terminals,
+    #[command(flatten, next_help_heading = "upgrade")]
+    upgrade: upgrade::Upgrade,
 }
 
 /// Whether every promise held. A missed aim for speed is only reported.
@@ -85,6 +90,8 @@ pub async fn run(options: Options) -> Result<bool> {
             Drill::Stampede => options.stampede.run(&kafka, &mut report).await,
             Drill::Scale => options.scale.run(&kafka, &mut report).await,
             Drill::Terminals => options.terminals.run(&kafka, &mut report).await,
+            Drill::Upgrade if options.drills.is_empty() && options.upgrade.from.is_none() => Ok(()),
+            Drill::Upgrade => options.upgrade.run(&kafka, &mut report).await,
         };
         match outcome {
             Err(error) if error.is::<Anomaly>() => {

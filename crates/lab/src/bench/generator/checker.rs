@@ -85,7 +85,7 @@ mod tests {
         let payloads = sequences.iter().map(|&sequence| (sequence, payload(sequence, "c")));
         match dialect {
             Dialect::Bare => frames(payloads.map(|(_, data)| data)),
-            Dialect::Fanwire => {
+            Dialect::Fanwire | Dialect::FanwireApps => {
                 frames(payloads.map(|(o, data)| format!(r#"{{"sub":1,"o":{o},"data":{data}}}"#)))
             }
             Dialect::Centrifugo => {

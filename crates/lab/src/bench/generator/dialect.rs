@@ -14,6 +14,8 @@ pub enum Dialect {
     /// The floor's and Bun's: `S CHANNEL`, `P CHANNEL PAYLOAD`, and payloads with no envelope.
     Bare,
     Fanwire,
+    /// Each channel is in an app of the same name.
+    FanwireApps,
     Centrifugo,
     Nats,
 }
@@ -30,14 +32,14 @@ impl Dialect {
     pub fn path(self) -> &'static str {
         match self {
             Self::Bare | Self::Nats => "/",
-            Self::Fanwire => "/ws",
+            Self::Fanwire | Self::FanwireApps => "/ws",
             Self::Centrifugo => "/connection/websocket",
         }
     }
 
     pub fn boundary(self) -> Boundary {
         match self {
-            Self::Bare | Self::Fanwire => Boundary::Message,
+            Self::Bare | Self::Fanwire | Self::FanwireApps => Boundary::Message,
             Self::Centrifugo => Boundary::MessageOrLine,
             Self::Nats => Boundary::Line,
         }
@@ -48,9 +50,9 @@ impl Dialect {
         let token = || token(json!({ "sub": user }));
         Ok(match self {
             Self::Bare => vec![format!("S {channel}")],
-            Self::Fanwire => vec![
+            Self::Fanwire | Self::FanwireApps => vec![
                 format!(r#"{{"op":"hello","token":"{}"}}"#, token()?),
-                format!(r#"{{"op":"subscribe","to":"{APP}:{channel}"}}"#),
+                format!(r#"{{"op":"subscribe","to":"{}"}}"#, self.address(channel)),
             ],
             Self::Centrifugo => vec![
                 format!(r#"{{"id":1,"connect":{{"token":"{}"}}}}"#, token()?),
@@ -62,11 +64,15 @@ impl Dialect {
         })
     }
 
+    fn address(self, channel: &str) -> String {
+        format!("{}:{channel}", if self == Self::FanwireApps { channel } else { APP })
+    }
+
     pub fn publish(self, channel: &str, payload: &str) -> String {
         match self {
             Self::Bare => format!("P {channel} {payload}"),
-            Self::Fanwire => {
-                format!(r#"{{"op":"publish","to":"{APP}:{channel}","data":{payload}}}"#)
+            Self::Fanwire | Self::FanwireApps => {
+                format!(r#"{{"op":"publish","to":"{}","data":{payload}}}"#, self.address(channel))
             }
             Self::Centrifugo => {
                 format!(r#"{{"id":3,"publish":{{"channel":"{channel}","data":{payload}}}}}"#)
@@ -79,7 +85,7 @@ impl Dialect {
     pub fn signal(self, record: &[u8]) -> Result<Signal> {
         let known: &[(&str, Signal)] = match self {
             Self::Bare => &[("subscribed", Signal::Subscribed)],
-            Self::Fanwire => &[
+            Self::Fanwire | Self::FanwireApps => &[
                 (r#"{"op":"ok""#, Signal::Nothing),
                 (r#"{"op":"welcome""#, Signal::Nothing),
                 (r#"{"op":"subscribed""#, Signal::Subscribed),

@@ -12,7 +12,15 @@ pub enum Metric {
     Unicast(Contender),
     Ingest,
     AckOnly,
-    Latency,
+    IngestCpu,
+    AckOnlyCpu,
+    Latency(Neighbours),
+    /// Ingest's CPU for a message.
+    Apps(Payloads, Apps),
+    IngestThreads,
+    EdgeThreads,
+    IdleAppsCpu,
+    IdleAppsMemory,
     Route(Subscriptions),
     Drop(Subscriptions),
     Soak(Contender),
@@ -22,6 +30,31 @@ pub enum Metric {
 pub enum Subscriptions {
     Exact,
     Patterns,
+}
+
+/// The apps on the source whose latency is measured.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Neighbours {
+    None,
+    Hundred,
+    /// And one more, which loops on every message.
+    Looping,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Payloads {
+    Positions,
+    Nested,
+}
+
+/// Apps on one source, of which just one selects each message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Apps {
+    One,
+    /// By conditions that cannot be looked up.
+    Hundred,
+    /// By equality on a field.
+    Thousand,
 }
 
 /// A metric that every server has.
@@ -42,8 +75,11 @@ impl Metric {
     pub fn unit(self) -> Unit {
         match self {
             Self::Firehose(_) | Self::Ingest | Self::AckOnly => Unit::PerSecond,
-            Self::Idle(_) => Unit::Bytes,
-            Self::Broadcast(_) | Self::Unicast(_) | Self::Latency => Unit::Seconds,
+            Self::Idle(_) | Self::IdleAppsMemory => Unit::Bytes,
+            Self::Broadcast(_) | Self::Unicast(_) | Self::Latency(_) => Unit::Seconds,
+            Self::IngestCpu | Self::AckOnlyCpu | Self::Apps(..) => Unit::Seconds,
+            Self::IngestThreads | Self::EdgeThreads => Unit::Count,
+            Self::IdleAppsCpu => Unit::Share,
             Self::Route(_) | Self::Drop(_) | Self::Soak(_) => Unit::Ratio,
         }
     }
@@ -58,7 +94,23 @@ impl fmt::Display for Metric {
             Self::Unicast(server) => write!(out, "Unicast, {server}"),
             Self::Ingest => write!(out, "Ingest, fanwire-ingest"),
             Self::AckOnly => write!(out, "Ingest, acknowledging only"),
-            Self::Latency => write!(out, "RabbitMQ to frame, p99"),
+            Self::IngestCpu => write!(out, "CPU a message, fanwire-ingest"),
+            Self::AckOnlyCpu => write!(out, "CPU a message, acknowledging only"),
+            Self::Latency(Neighbours::None) => write!(out, "RabbitMQ to frame, p99"),
+            Self::Latency(Neighbours::Hundred) => write!(out, "RabbitMQ to frame, p99, 100 apps"),
+            Self::Latency(Neighbours::Looping) => {
+                write!(out, "RabbitMQ to frame, p99, beside a loop")
+            }
+            Self::Apps(payloads, apps) => {
+                let payloads =
+                    if *payloads == Payloads::Nested { "5 KB nested" } else { "positions" };
+                let apps = ["one app", "100 apps", "1,000 apps"][*apps as usize];
+                write!(out, "CPU a message, {payloads}, {apps}")
+            }
+            Self::IngestThreads => write!(out, "Threads of an ingest, 1,000 apps"),
+            Self::EdgeThreads => write!(out, "Threads of an edge, 1,000 apps"),
+            Self::IdleAppsCpu => write!(out, "Idle ingest, 1,000 apps: CPU"),
+            Self::IdleAppsMemory => write!(out, "Idle ingest, 1,000 apps: memory"),
             Self::Route(Subscriptions::Exact) => write!(out, "Growth of routing, channels"),
             Self::Route(Subscriptions::Patterns) => write!(out, "Growth of routing, patterns"),
             Self::Drop(Subscriptions::Exact) => write!(out, "Growth of dropping, channels"),
@@ -74,11 +126,17 @@ pub enum Unit {
     Seconds,
     PerSecond,
     Ratio,
+    Count,
+    /// Of one core.
+    Share,
 }
 
 impl Unit {
     pub fn show(self, value: f64) -> String {
         match self {
+            Self::Bytes if value > 1e6 => format!("{:.0} MiB", value / f64::from(1 << 20)),
+            Self::Count => format!("{value:.0}"),
+            Self::Share => format!("{:.1}%", value * 100.0),
             Self::Bytes => format!("{value:.0} B"),
             Self::Seconds if value < 1e-3 => format!("{:.1} µs", value * 1e6),
             Self::Seconds => format!("{:.1} ms", value * 1e3),

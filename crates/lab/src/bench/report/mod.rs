@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 pub use self::chart::svg;
-pub use self::metric::{Metric, Subscriptions};
+pub use self::metric::{Apps, Metric, Neighbours, Payloads, Subscriptions};
 pub use self::tables::markdown;
 
 #[derive(Debug, Clone)]

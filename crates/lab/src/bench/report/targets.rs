@@ -1,7 +1,7 @@
 //! What Fanwire is held to.
 
 use super::Results;
-use super::metric::{Metric, Subscriptions, Unit};
+use super::metric::{Apps, Metric, Neighbours, Payloads, Subscriptions, Unit};
 use crate::bench::servers::Contender;
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,25 @@ pub fn verdicts(results: &Results) -> Vec<Verdict> {
         ]);
     }
     verdicts.push(over(Metric::Ingest, Metric::AckOnly, "acknowledging only", AtLeast(0.7)));
-    verdicts.push(alone(Metric::Latency, AtMost(0.025)));
+    let [one, hundred, looping] =
+        [Neighbours::None, Neighbours::Hundred, Neighbours::Looping].map(Metric::Latency);
+    verdicts.extend([
+        over(Metric::IngestCpu, Metric::AckOnlyCpu, "acknowledging only", AtMost(2.0)),
+        alone(one, AtMost(0.025)),
+        over(hundred, one, "one app", AtMost(1.5)),
+        over(looping, hundred, "none", AtMost(2.0)),
+    ]);
+    for payloads in [Payloads::Positions, Payloads::Nested] {
+        let [one, many @ ..] =
+            [Apps::One, Apps::Hundred, Apps::Thousand].map(|it| Metric::Apps(payloads, it));
+        verdicts.extend(many.map(|many| over(many, one, "one app", AtMost(5.0))));
+    }
+    verdicts.extend([
+        alone(Metric::IngestThreads, AtMost(100.0)),
+        alone(Metric::EdgeThreads, AtMost(100.0)),
+        alone(Metric::IdleAppsCpu, AtMost(0.05)),
+        alone(Metric::IdleAppsMemory, AtMost(f64::from(256 << 20))),
+    ]);
     for kind in [Subscriptions::Exact, Subscriptions::Patterns] {
         verdicts.extend([Metric::Route(kind), Metric::Drop(kind)].map(|it| alone(it, AtMost(3.0))));
     }

@@ -48,9 +48,13 @@ pub async fn ingest(rig: &mut Rig, results: &mut Results) -> Result<()> {
     let queue = Queue { broker, name: unique("bench"), messages: messages.len() };
     for _ in 0..rig.runs {
         queue.fill(&rabbit, &messages).await?;
-        results.add(Metric::AckOnly, drain_by_acknowledging(rig, &queue)?);
+        let [rate, cpu] = drain_by_acknowledging(rig, &queue)?;
+        results.add(Metric::AckOnly, rate);
+        results.add(Metric::AckOnlyCpu, cpu);
         queue.fill(&rabbit, &messages).await?;
-        results.add(Metric::Ingest, drain_by_fanwire(rig, &queue).await?);
+        let [rate, cpu] = drain_by_fanwire(rig, &queue).await?;
+        results.add(Metric::Ingest, rate);
+        results.add(Metric::IngestCpu, cpu);
     }
     Ok(())
 }
@@ -59,7 +63,7 @@ pub fn source_config(url: &str, queue: &str) -> String {
     format!("[sources.buses]\ntype = 'rabbitmq'\nurl = '{url}'\nqueue = '{queue}'\n")
 }
 
-fn vehicle_message(number: usize) -> String {
+pub fn vehicle_message(number: usize) -> String {
     let vehicle = number % 1000;
     let (line, operator) = (vehicle % 97, vehicle % 12);
     let delay_s = if number.is_multiple_of(LATE_EVERY) { -180 } else { 15 };
@@ -98,14 +102,17 @@ impl Queue {
         Ok(())
     }
 
-    fn drained_since(&self, start: Instant, meter: &Meter) -> Result<Sample> {
-        let value = self.messages as f64 / start.elapsed().as_secs_f64();
-        Ok(Sample { value, note: meter.shares()? })
+    /// Messages a second, and CPU seconds a message.
+    fn drained_since(&self, start: Instant, meter: &Meter) -> Result<[Sample; 2]> {
+        let (messages, note) = (self.messages as f64, meter.shares()?);
+        let values =
+            [messages / start.elapsed().as_secs_f64(), meter.spent()?.as_secs_f64() / messages];
+        Ok(values.map(|value| Sample { value, note: note.clone() }))
     }
 }
 
 /// Timed from the request to consume until the last acknowledgement is sent.
-fn drain_by_acknowledging(rig: &Rig, queue: &Queue) -> Result<Sample> {
+fn drain_by_acknowledging(rig: &Rig, queue: &Queue) -> Result<[Sample; 2]> {
     let drain = || async {
         let rabbit = Rabbit::connect(&queue.broker.url).await?;
         let channel = rabbit.channel();
@@ -132,7 +139,7 @@ fn drain_by_acknowledging(rig: &Rig, queue: &Queue) -> Result<Sample> {
 }
 
 /// Timed from the journal's first record until both app topics are whole.
-async fn drain_by_fanwire(rig: &mut Rig, queue: &Queue) -> Result<Sample> {
+async fn drain_by_fanwire(rig: &mut Rig, queue: &Queue) -> Result<[Sample; 2]> {
     let (stack, kafka_pid) = rig.kafka_stack().await?;
     let topics = Topics::create(&stack).await?;
     let config = stack.config(&(source_config(&queue.broker.url, &queue.name) + APPS));
@@ -141,7 +148,7 @@ async fn drain_by_fanwire(rig: &mut Rig, queue: &Queue) -> Result<Sample> {
     let pid = node.pid().context("ingest is not running")?;
 
     topics.await_records(&stack.journal_topic("buses"), 1, &mut node)?;
-    let watched = [("ingest less jq", pid), ("RabbitMQ", queue.broker.pid), ("Kafka", kafka_pid)];
+    let watched = [("ingest", pid), ("RabbitMQ", queue.broker.pid), ("Kafka", kafka_pid)];
     // The first record may have landed just after the poll before.
     let (start, meter) = (Instant::now() - POLL_INTERVAL, Meter::start(&watched)?);
     for (app, due) in [("fleet", queue.messages), ("delays", queue.messages.div_ceil(LATE_EVERY))] {

@@ -1,5 +1,6 @@
 //! What is measured.
 
+mod apps;
 mod fan_out;
 mod firehose;
 mod growth;
@@ -8,6 +9,7 @@ mod latency;
 mod soak;
 mod warm_up;
 
+pub use self::apps::apps;
 pub use self::fan_out::fan_out;
 pub use self::growth::growth;
 pub use self::ingest::ingest;
@@ -26,8 +28,10 @@ pub enum Workload {
     Firehose,
     /// A full RabbitMQ queue drained into two app topics, beside a consumer that only acknowledges
     Ingest,
-    /// From a RabbitMQ publish to the WebSocket frame, at 1,000 a second
+    /// From a RabbitMQ publish to the WebSocket frame, at 1,000 a second: one app, 100, and a loop
     Latency,
+    /// Ingest's CPU a message with 1, 100 and 1,000 apps on a source, and what 1,000 idle ones cost
+    Apps,
     /// Routing a message and dropping a connection, at 10,000 and 1,000,000 subscriptions
     Growth,
     /// Memory over time, with connections churning under traffic

@@ -54,7 +54,7 @@ pub enum Anomaly {
     SnapshotBackwards,
     /// A snapshot lacks a write that was acknowledged before it was asked for.
     SnapshotStale,
-    /// The app with `each` lost, repeated or reordered an output.
+    /// The app with `each`, or one of the many others, lost, repeated or reordered an output.
     WrongOutputs,
 }
 
@@ -78,7 +78,7 @@ impl Anomaly {
         (Self::SnapshotWrong, "snapshot wrong"),
         (Self::SnapshotBackwards, "snapshot backwards"),
         (Self::SnapshotStale, "snapshot stale"),
-        (Self::WrongOutputs, "items wrong"),
+        (Self::WrongOutputs, "another app's outputs wrong"),
     ];
 }
 
