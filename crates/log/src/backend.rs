@@ -153,8 +153,8 @@ impl From<LogError> for ScanError {
 
 /// Writes records in the order of the calls, and retries for as long as that can help.
 pub(crate) trait Sink: Send + Sync {
-    /// Never blocks: the writer has already made room.
-    fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery);
+    /// Never blocks: the writer has already made room. With the record comes its size.
+    fn send(&self, topic: &str, partition: Partition, record: (Record, usize), delivery: Delivery);
 }
 
 /// Whom a sink writes for.

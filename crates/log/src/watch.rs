@@ -12,13 +12,14 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::topics::{SHAPE_MAX_AGE, Topics};
+use crate::topics::Topics;
 use crate::{Extent, Result};
 
 /// Rounds are this far apart for each topic,
-const INTERVAL_PER_TOPIC: Duration = Duration::from_millis(4);
-/// but at least this, and at most [`SHAPE_MAX_AGE`].
+const INTERVAL_PER_TOPIC: Duration = Duration::from_millis(10);
+/// within these.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_INTERVAL: Duration = Duration::from_secs(4);
 
 pub struct TopicWatch {
     topics: Arc<Topics>,
@@ -72,7 +73,7 @@ impl TopicWatch {
 }
 
 fn interval(topics: u32) -> Duration {
-    (INTERVAL_PER_TOPIC * topics).clamp(MIN_INTERVAL, SHAPE_MAX_AGE)
+    (INTERVAL_PER_TOPIC * topics).clamp(MIN_INTERVAL, MAX_INTERVAL)
 }
 
 async fn poll(topics: Weak<Topics>) {

@@ -61,7 +61,7 @@ impl Writer {
         let (reply, outcome) = oneshot::channel();
         let delivery =
             Delivery { reply: Some(reply), failure: self.failure.clone(), _permits: permits };
-        self.sink.send(topic, partition, record, delivery);
+        self.sink.send(topic, partition, (record, size), delivery);
         Ok(Receipt { outcome, _sink: self.sink.clone() })
     }
 

@@ -67,7 +67,9 @@ pub(crate) struct Kafka {
     size_limits: SizeLimits,
     checkpoints: Arc<Checkpoints>,
     following: Arc<Consumers>,
-    producers: Arc<sink::Shared>,
+    /// Apart, so that a caller who awaits an answer is not behind a thousand apps' outputs.
+    publishing: Arc<sink::Shared>,
+    working: Arc<sink::Shared>,
     has_its_brokers: OnceCell<()>,
 }
 
@@ -80,7 +82,8 @@ impl Kafka {
         let size_limits = SizeLimits::new(admin.clone());
         Ok(Self {
             following: Consumers::new(settings.for_scanner(Access::Following), FOLLOWING_CONSUMERS),
-            producers: sink::Shared::new(settings.for_producer(), size_limits.clone()),
+            publishing: sink::Shared::new(settings.for_producer(), size_limits.clone()),
+            working: sink::Shared::new(settings.for_producer(), size_limits.clone()),
             owner,
             admin,
             size_limits,
@@ -188,7 +191,8 @@ impl Backend for Kafka {
 
     fn sink(&self, purpose: Purpose) -> Result<Box<dyn Sink>> {
         let producers = match purpose {
-            Purpose::Publishing | Purpose::Working => self.producers.clone(),
+            Purpose::Publishing => self.publishing.clone(),
+            Purpose::Working => self.working.clone(),
             Purpose::Relaying => {
                 sink::Shared::new(self.settings.for_producer(), self.size_limits.clone())
             }

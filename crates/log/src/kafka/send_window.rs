@@ -63,6 +63,10 @@ impl<T> SendWindow<T> {
         None
     }
 
+    pub fn holds_nothing(&self) -> bool {
+        self.held.is_empty()
+    }
+
     /// Notes one confirmation.
     pub fn confirm(&mut self) {
         (self.in_flight, self.is_known) = (self.in_flight.saturating_sub(1), true);

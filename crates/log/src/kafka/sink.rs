@@ -1,9 +1,9 @@
-//! Writing for any number of writers and topics, through one producer.
+//! Writing for any number of writers and topics, through a few producers.
 //!
 //! A topic that is merely stuck holds up no other, since each partition has its own send window.
 //! But a record that Kafka refuses is the end of its producer. That one is then retired: it is
 //! given nothing new, and closes once the other partitions have their answers. The topic at fault
-//! goes through a second producer for a while, where it can disturb only its like.
+//! goes through a spare producer for a while, where it can disturb only its like.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -24,6 +24,10 @@ use crate::delivery::Delivery;
 use crate::headers::{self, Seal};
 use crate::{LogError, Record, Result};
 
+/// Partitions are dealt to producers this many at a time. Each wave is a request of its own, which a
+/// broker takes one at a time from each producer, and for which that goes through all of its partitions.
+const PARTITIONS_PER_PRODUCER: usize = 8;
+const PRODUCERS: usize = 4;
 const QUARANTINE: Duration = Duration::from_secs(30);
 /// How long a retired producer waits for answers.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -51,8 +55,10 @@ struct State {
 struct Producers {
     config: ClientConfig,
     listener: Weak<Shared>,
-    /// The usual one, and the one for topics in quarantine. Each starts when it is needed.
-    current: [Option<Producer>; 2],
+    /// The last is for partitions in quarantine. Each starts when it is needed.
+    current: [Option<Producer>; PRODUCERS + 1],
+    /// How many have been written to.
+    targets: usize,
     retired: HashMap<ProducerId, Instant>,
     last_id: ProducerId,
 }
@@ -60,6 +66,8 @@ struct Producers {
 /// One partition of a topic.
 struct Target {
     window: SendWindow<Outgoing>,
+    /// The place of its producer among the current ones, unless it is in quarantine.
+    home: usize,
     /// The one that has `in_flight`, or had the last wave.
     producer: Option<ProducerId>,
     in_flight: VecDeque<Delivery>,
@@ -91,35 +99,48 @@ impl Shared {
     pub fn new(config: ClientConfig, limits: SizeLimits) -> Arc<Self> {
         Arc::new_cyclic(|listener| {
             let (current, retired, topics) = Default::default();
-            let producers =
-                Producers { config, listener: listener.clone(), current, retired, last_id: 0 };
+            let producers = Producers {
+                config,
+                listener: listener.clone(),
+                current,
+                retired,
+                last_id: 0,
+                targets: 0,
+            };
             Self { limits, state: State { producers, topics }.into() }
         })
     }
 
     /// Starts the producer, which takes a moment that the first record should not wait for.
     pub fn sink(self: Arc<Self>) -> Result<KafkaSink> {
-        self.state.lock().producers.get(false)?;
+        self.state.lock().producers.get(0)?;
         Ok(KafkaSink { shared: self, is_open: Arc::default(), opened_at: Instant::now() })
     }
 }
 
 impl Sink for KafkaSink {
-    fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery) {
+    fn send(
+        &self,
+        topic: &str,
+        partition: Partition,
+        (record, size_bytes): (Record, usize),
+        delivery: Delivery,
+    ) {
         let mut headers = Some(OwnedHeaders::new());
         headers::encode(&record, Seal::new(topic, partition), |key, value| {
             headers = headers.take().map(|all| all.insert(Header { key, value: Some(value) }));
         });
-        let (size_bytes, now) = (record.size_bytes(), Instant::now());
+        let now = Instant::now();
         let outgoing = Outgoing { record, headers, delivery, sink: Arc::downgrade(&self.is_open) };
-        let limit = self.shared.limits.of(topic);
         let State { producers, topics } = &mut *self.shared.state.lock();
         if !outgoing.is_wanted() {
             return;
         }
         let target = topics.entry_ref(topic).or_default().entry(partition);
-        let target = target.or_insert_with(|| Target::new(now));
-        target.window.max_wave_bytes = limit.batch_bytes;
+        let target = target.or_insert_with(|| Target::new(producers.next_home(), now));
+        if target.window.holds_nothing() {
+            target.window.max_wave_bytes = self.shared.limits.of(topic).batch_bytes;
+        }
         target.window.discard(Outgoing::is_wanted);
         // A new writer may be there because the topic is, whose broker then knows no producer.
         if target.newest_sink < Some(self.opened_at) {
@@ -202,8 +223,13 @@ impl Listener for Shared {
 }
 
 impl Producers {
-    fn get(&mut self, for_quarantine: bool) -> Result<&Producer> {
-        match &mut self.current[usize::from(for_quarantine)] {
+    fn next_home(&mut self) -> usize {
+        self.targets += 1;
+        (self.targets - 1) / PARTITIONS_PER_PRODUCER % PRODUCERS
+    }
+
+    fn get(&mut self, place: usize) -> Result<&Producer> {
+        match &mut self.current[place] {
             Some(producer) => Ok(producer),
             vacant => {
                 self.last_id += 1;
@@ -224,10 +250,11 @@ impl Producers {
 }
 
 impl Target {
-    fn new(now: Instant) -> Self {
+    fn new(home: usize, now: Instant) -> Self {
         let (producer, in_flight, settled, failure, refused_at, newest_sink) = Default::default();
         Self {
             window: SendWindow::new(now),
+            home,
             producer,
             in_flight,
             settled,
@@ -237,8 +264,12 @@ impl Target {
         }
     }
 
+    fn place(&self) -> usize {
+        if self.refused_at.is_some() { PRODUCERS } else { self.home }
+    }
+
     fn check_producer(&mut self, producers: &Producers) {
-        let current = &producers.current[usize::from(self.refused_at.is_some())];
+        let current = &producers.current[self.place()];
         if current.as_ref().is_none_or(|producer| Some(producer.id) != self.producer) {
             self.window.change_producer();
         }
@@ -256,7 +287,7 @@ impl Target {
         to: (&str, Partition),
         wave: impl IntoIterator<Item = Outgoing>,
     ) {
-        let for_quarantine = self.refused_at.is_some();
+        let place = self.place();
         for Outgoing { record, mut headers, delivery, .. } in wave {
             let number = self.settled + self.in_flight.len();
             self.in_flight.push_back(delivery);
@@ -264,7 +295,7 @@ impl Target {
                 continue;
             }
             let mut send = |target: &mut Self, producers: &mut Producers| {
-                let producer = producers.get(for_quarantine)?;
+                let producer = producers.get(place)?;
                 target.producer = Some(producer.id);
                 Ok(producer.send(to, number, &record, &mut headers))
             };

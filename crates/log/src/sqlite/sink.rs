@@ -26,7 +26,13 @@ impl SqliteSink {
 }
 
 impl Sink for SqliteSink {
-    fn send(&self, topic: &str, partition: Partition, record: Record, delivery: Delivery) {
+    fn send(
+        &self,
+        topic: &str,
+        partition: Partition,
+        (record, _): (Record, usize),
+        delivery: Delivery,
+    ) {
         let waiter = self.waiting.as_ref().map(Arc::downgrade).unwrap_or_default();
         self.committer.append(Append {
             topic: topic.to_owned(),

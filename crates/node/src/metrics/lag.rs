@@ -10,10 +10,14 @@ use std::time::Duration;
 use fanwire_log::{Extent, Log, unix_ms};
 use fanwire_model::{Cursor, Offset, Partition};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::catalog::{LAG_MESSAGES, LAG_SECONDS};
 use super::{Scrape, in_time};
+
+/// Past this many at once, a lag counts only from the scrape that first saw it.
+const MAX_READS: usize = 32;
 
 pub struct Reader<'a> {
     /// The stage, the source and the app.
@@ -29,6 +33,7 @@ pub struct Lags {
     log: Log,
     /// Keyed by names from the configuration: clients cannot add to it.
     trails: Mutex<HashMap<[String; 3], Trail>>,
+    reads: Semaphore,
 }
 
 /// What earlier scrapes saw of a reader.
@@ -48,7 +53,7 @@ struct Backlog {
 
 impl Lags {
     pub fn new(log: Log) -> Self {
-        Self { log, trails: Mutex::default() }
+        Self { log, trails: Mutex::default(), reads: Semaphore::new(MAX_READS) }
     }
 
     /// Reads one record at most, however many partitions the reader is behind in.
@@ -60,7 +65,10 @@ impl Lags {
         let mut lag = Duration::ZERO;
         if let Some((partition, offset, watched)) = oldest {
             let fetch = self.log.fetch_stored(topic, &extent.epoch, partition, offset, 1);
-            let page = in_time(fetch).await.and_then(Result::ok);
+            let page = match self.reads.try_acquire() {
+                Ok(_turn) => in_time(fetch).await.and_then(Result::ok),
+                Err(_) => None,
+            };
             let written_ms = page.and_then(|page| Some(page.entries.first()?.timestamp_ms));
             // An outside producer's record may have no time, or one that lies ahead.
             let age_ms = written_ms.filter(|&ms| ms > 0).map_or(0, |ms| unix_ms() - ms);

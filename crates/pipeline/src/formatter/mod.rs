@@ -39,8 +39,8 @@ use self::run::FormatterRun;
 use crate::counts::{Counts, Gauge, Meters};
 use crate::dispatch::{Dispatchers, Evictions};
 
-/// A replica saves at most 50 checkpoints a second, unless a round would then take too long.
-const SAVE_SPACING: Duration = Duration::from_millis(20);
+/// A replica saves at most 20 checkpoints a second, unless a round would then take too long.
+const SAVE_SPACING: Duration = Duration::from_millis(50);
 const SAVE_ROUND: Duration = Duration::from_secs(10);
 
 /// All that an app's formatters take from the part of the config that reloads.

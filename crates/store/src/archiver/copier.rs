@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fanwire_log::{Extent, Followed, Log, LogError, Page, PartitionReader, TopicWatch};
+use fanwire_log::{Entry, Extent, Followed, Log, LogError, Page, PartitionReader, TopicWatch};
 use fanwire_model::wire::GapReason;
 use fanwire_model::{LeaderEpoch, Offset, Partition, Position};
 use fanwire_task::{Backoff, Pacer};
@@ -25,11 +25,12 @@ use crate::row::archivable;
 use crate::stream::{Shelf, Stream};
 use crate::truncation::cut_before;
 
-/// A batch stops growing here.
-const BATCH_BYTES: usize = 2 << 20;
-const MAX_BATCHES: usize = 8;
-/// A store gets at most 50 small batches a second, unless a round would then take too long.
-const BATCH_SPACING: Duration = Duration::from_millis(20);
+/// A batch stops growing here, which is a few thousand rows at most. Larger ones, or more at once,
+/// can all time out on a slow store, and again at each retry.
+const BATCH_BYTES: usize = 1 << 20;
+const MAX_BATCHES: usize = 4;
+/// A store gets at most 20 small batches a second, unless a round would then take too long.
+const BATCH_SPACING: Duration = Duration::from_millis(50);
 const BATCH_ROUND: Duration = Duration::from_secs(10);
 /// A copier that is this far behind is worth a batch at once.
 const LARGE_BACKLOG: u64 = 1000;
@@ -234,11 +235,10 @@ fn add(
 ) -> Result<usize, ArchiverError> {
     match followed {
         Followed::Page(page) => {
-            let mut bytes = 0;
+            let bytes = page.entries.iter().map(Entry::weight_bytes).sum();
             superseded.extend(leader_changes(&page, batch.to.leader_epoch));
             batch.to.leader_epoch = batch.to.leader_epoch.max(page.leader_epoch);
             for message in page.entries.into_iter().filter_map(archivable) {
-                bytes += message.size_bytes();
                 batch.rows.push(batch.to.pass(message));
             }
             batch.to.next = page.range.end;
