@@ -33,16 +33,24 @@ pub struct Leftover {
 }
 
 pub async fn list(environment: &Environment) -> Result<Listing, Refusal> {
+    Ok(Listing { leftovers: find(environment, None).await? })
+}
+
+async fn find(environment: &Environment, only: Option<&str>) -> Result<Vec<Leftover>, Refusal> {
     let Environment { log, store, .. } = environment;
     let config = environment.config.borrow().clone();
-    let mut found = Found { config: &config, leftovers: BTreeMap::new() };
+    let mut found = Found { config: &config, only, leftovers: BTreeMap::new() };
     let in_use = topics_in_use(&config);
     for topic in log.topic_names().await? {
         let own = topic.strip_prefix(config.prefix()).and_then(|rest| rest.strip_prefix('.'));
         let own = own.filter(|rest| rest.matches('.').count() == 1 && !in_use.contains(&*topic));
         let stream = own.and_then(|rest| Stream::named(&rest.replace('.', ":"), &topic));
         if let Some(leftover) = stream.and_then(|stream| found.entry(&stream)) {
-            let extent = log.extent(&topic).await?;
+            let extent = match log.extent(&topic).await {
+                // It was deleted since it was listed.
+                Err(_) if !log.topic_names().await?.contains(&topic) => continue,
+                extent => extent?,
+            };
             (leftover.messages, leftover.topic) =
                 (extent.start.lag_behind(&extent.end), Some(topic));
         }
@@ -59,15 +67,14 @@ pub async fn list(environment: &Environment) -> Result<Listing, Refusal> {
             }
         }
     }
-    Ok(Listing { leftovers: found.leftovers.into_values().collect() })
+    Ok(found.leftovers.into_values().collect())
 }
 
 /// What makes it a leftover goes last, so that a deletion which is cut short can be run again.
 pub async fn delete(environment: &Environment, name: &str) -> Result<Leftover, Refusal> {
     let Environment { log, store, .. } = environment;
-    let mut leftovers = list(environment).await?.leftovers.into_iter();
     let unknown = || ErrorCode::NotFound.because(format!("no leftover is named `{name}`"));
-    let leftover = leftovers.find(|leftover| leftover.name == name).ok_or_else(unknown)?;
+    let leftover = find(environment, Some(name)).await?.pop().ok_or_else(unknown)?;
     let archivers = archiver_group(&environment.config.borrow());
     for topic in leftover.archived.iter().map(|stream| &stream.topic).chain(&leftover.topic) {
         let is_shared = topics_in_use(&environment.config.borrow()).contains(topic.as_str());
@@ -112,11 +119,13 @@ fn topics_in_use(config: &Config) -> BTreeSet<&str> {
 
 struct Found<'a> {
     config: &'a Config,
+    /// The name of the one leftover that is wanted.
+    only: Option<&'a str>,
     leftovers: BTreeMap<String, Leftover>,
 }
 
 impl Found<'_> {
-    /// `None` if the config has the stream's app or source.
+    /// `None` if the config has the stream's app or source, or another is wanted.
     fn entry(&mut self, stream: &Stream) -> Option<&mut Leftover> {
         let (config, Stream { kind, name, .. }) = (self.config, stream);
         let prefix = config.prefix();
@@ -133,6 +142,9 @@ impl Found<'_> {
             }
             _ => return None,
         };
+        if self.only.is_some_and(|only| only != name) {
+            return None;
+        }
         let connectors = config.sources.values().filter_map(|source| source.connector.as_ref());
         let in_use = Vec::from_iter(connectors.flat_map(|connector| &connector.summary.groups));
         groups.retain(|group| !in_use.contains(&group));

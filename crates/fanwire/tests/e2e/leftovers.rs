@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use fanwire_testkit::{Archive, Kafka, Node, PATIENCE, Role, Stack, eventually, shared};
+use futures_util::future::try_join_all;
 
 use crate::cli::{check, soon};
 use crate::kafka_alone;
@@ -67,6 +68,23 @@ async fn leftovers_are_listed_and_deleted_on_kafka() -> Result<()> {
 #[tokio::test]
 async fn leftovers_are_listed_and_deleted_on_the_embedded_store() -> Result<()> {
     leftovers_are_listed_and_deleted(&Stack::embedded()).await
+}
+
+#[tokio::test]
+async fn leftovers_can_be_deleted_side_by_side() -> Result<()> {
+    let stack = kafka_alone();
+    let kafka = Kafka::connect(&shared::kafka())?;
+    let apps = Vec::from_iter((0..12).map(|number| format!("old{number:02}")));
+    for app in &apps {
+        kafka.create_topic(&stack.app_topic(app), 1).await?;
+    }
+    let node = Node::start(Role::All, &stack.config(KEPT)).await?;
+    soon(&node, "admin leftovers", &["app:old11"]).await?;
+    let delete = async |app| {
+        check(&node, &format!("admin leftovers --delete app:{app} --yes"), 0, &["deleted"]).await
+    };
+    try_join_all(apps.iter().map(delete)).await?;
+    soon(&node, "admin leftovers", &["no leftovers"]).await.map(drop)
 }
 
 #[tokio::test]

@@ -178,7 +178,7 @@ impl Dispatcher {
     fn isolate(self: &Arc<Self>, members: Vec<Member>) {
         for member in members {
             let term = member.evictions.count();
-            warn!(parent: &member.span, "the app's expressions are slow or large; it runs alone for {term:?}");
+            warn!(parent: &member.span, "the app's expressions are slow or large; it runs alone for {term:?}, and until it has caught up");
             self.spawn(self.clone().run_isolated(member, Instant::now() + term));
         }
     }
