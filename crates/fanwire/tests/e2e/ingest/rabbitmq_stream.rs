@@ -39,8 +39,11 @@ impl Rig {
             tokio::try_join!(Node::start(Role::Edge, &config), Node::start(Role::Ingest, &config))?;
         let mut client = subscriber(&edge, "all:**").await?;
         await_log(&ingest, "consuming").await?;
-        rabbit.publish(&stream, &numbered(0..10)).await?;
-        expect(&mut client, &numbered(0..10)).await?;
+        // One at a time, so that a small stream cannot expire any before it is read.
+        for message in numbered(0..10).chunks(1) {
+            rabbit.publish(&stream, message).await?;
+            expect(&mut client, message).await?;
+        }
         Ok(Self { rabbit, stream, stack, config, ingest, client, _edge: edge })
     }
 
