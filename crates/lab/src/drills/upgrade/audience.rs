@@ -146,7 +146,12 @@ pub async fn released_client(
 pub async fn check_archive(edge: &Node, app: &str, sent: u64) -> Result<()> {
     let (address, mut tally) = (format!("{app}:*"), Tally::new());
     let history = edge.history(&address, None).await?;
-    history.iter().rev().try_for_each(|message| tally.take(number_of(message)?))?;
+    for message in history.iter().rev() {
+        tally.take(number_of(message)?).map_err(|error| {
+            let (count, at) = (history.len(), message.placement);
+            Anomaly(format!("the history of {app} has {count} of {sent}; at {at:?}, {error}"))
+        })?;
+    }
     ensure!(
         tally.count == sent,
         Anomaly(format!("the history of {app} has {} of {sent}", tally.count))
